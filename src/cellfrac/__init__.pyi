@@ -1,0 +1,5 @@
+from .api.deconvolve import deconvolve as deconvolve
+from .errors import CellfracError as CellfracError
+from .errors import InputError as InputError
+
+__version__: str

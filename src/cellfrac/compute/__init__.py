@@ -1,0 +1,1 @@
+"""Array kernels and the machines that they run on."""

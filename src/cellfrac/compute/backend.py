@@ -1,0 +1,46 @@
+"""The choice between CPU and GPU."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+
+from cellfrac.errors import InputError
+
+Device = Literal["auto", "cpu", "gpu"]
+
+
+@cache
+def gpu_count() -> int:
+    if find_spec("cupy") is None:
+        return 0
+    cupy = import_module("cupy")
+    return cupy.cuda.runtime.getDeviceCount() if cupy.cuda.is_available() else 0
+
+
+def uses_gpu(device: str) -> bool:
+    if device not in ("auto", "cpu", "gpu"):
+        raise InputError(f"The device is auto, cpu or gpu, not {device!r}.")
+    if device == "gpu" and not gpu_count():
+        raise InputError(
+            "No GPU was found. Install cellfrac's gpu extra on a CUDA machine, or use --device cpu."
+        )
+    return device != "cpu" and gpu_count() > 0
+
+
+def array_module(device: str) -> ModuleType:
+    """NumPy or CuPy."""
+    return import_module("cupy") if uses_gpu(device) else np
+
+
+def module_of(array: Any) -> ModuleType:
+    return np if isinstance(array, np.ndarray) else import_module("cupy")
+
+
+def to_host(array: Any) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.get()

@@ -1,0 +1,1 @@
+"""References, methods, results and group comparison."""

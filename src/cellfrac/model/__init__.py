@@ -1,0 +1,1 @@
+"""Networks: input, training, registry and attribution."""
