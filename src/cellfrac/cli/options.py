@@ -7,9 +7,7 @@ import typer
 
 StoreOption = Annotated[
     str | None,
-    typer.Option(
-        "--store", metavar="PATH_OR_S3_URL", help="The store. Default: CELLFRAC_STORE, else a local one."
-    ),
+    typer.Option("--store", metavar="PATH_OR_S3_URL", help="The store. Default: CELLFRAC_STORE, else a local one."),
 ]
 SchedulerOption = Annotated[
     str | None, typer.Option("--scheduler", metavar="ADDRESS", help="An existing Dask cluster to work on.")
@@ -45,9 +43,7 @@ ReferencesOption = Annotated[
 ]
 ModelOption = Annotated[
     str | None,
-    typer.Option(
-        "--model", metavar="NAME", help="A trained model. Default: the promoted one, else the starter."
-    ),
+    typer.Option("--model", metavar="NAME", help="A trained model. Default: the promoted one, else the starter."),
 ]
 MethodOption = Annotated[str | None, typer.Option("--method", metavar="NAME", help="See `cellfrac methods`.")]
 TypesOption = Annotated[
@@ -61,6 +57,4 @@ RnaPerCellOption = Annotated[
         help="How shares of RNA become shares of cells. Default: measured for bulk, reference for spots.",
     ),
 ]
-ReportOption = Annotated[
-    Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a report.")
-]
+ReportOption = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a report.")]

@@ -59,9 +59,7 @@ def _display(items: Iterable[Any], description: str, total: int | None) -> Itera
         from rich.markup import escape
         from rich.progress import track
 
-        yield from track(
-            items, escape(description), total=total, console=_console(stderr=True), transient=True
-        )
+        yield from track(items, escape(description), total=total, console=_console(stderr=True), transient=True)
         return
     last = time.monotonic()
     for done, item in enumerate(items, start=1):

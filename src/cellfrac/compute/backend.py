@@ -27,9 +27,7 @@ def uses_gpu(device: str) -> bool:
     if device not in ("auto", "cpu", "gpu"):
         raise InputError(f"The device is auto, cpu or gpu, not {device!r}.")
     if device == "gpu" and not gpu_count():
-        raise InputError(
-            "No GPU was found. Install cellfrac's gpu extra on a CUDA machine, or use --device cpu."
-        )
+        raise InputError("No GPU was found. Install cellfrac's gpu extra on a CUDA machine, or use --device cpu.")
     return device != "cpu" and gpu_count() > 0
 
 

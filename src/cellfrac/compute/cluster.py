@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def connect(
-    scheduler: str | None = None, *, workers: int | None = None, gpu: bool = False
-) -> Iterator[Client]:
+def connect(scheduler: str | None = None, *, workers: int | None = None, gpu: bool = False) -> Iterator[Client]:
     """A client of the cluster at `scheduler`, or of a local one with a worker a core (or a GPU)."""
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster

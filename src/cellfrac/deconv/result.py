@@ -54,9 +54,7 @@ class Result:
         )
 
     def __repr__(self) -> str:
-        statuses = ", ".join(
-            f"{count} {name}" for name, count in self.samples["status"].value_counts().items()
-        )
+        statuses = ", ".join(f"{count} {name}" for name, count in self.samples["status"].value_counts().items())
         return f"cellfrac result ({statuses})\n{self.fractions.round(3)}"
 
     def write(self, path: str | Path) -> list[Path]:
