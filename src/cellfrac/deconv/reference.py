@@ -25,7 +25,7 @@ class Reference:
     genes: pd.Index  # the union over studies
     species: Species
     terms: dict[str, str | None]  # type -> Cell Ontology id, in reporting order
-    studies: pd.DataFrame  # indexed by name; column `units`
+    studies: pd.DataFrame  # indexed by name; columns `units` and `kind` ("cells", or "bulk" for profiles)
     measured: np.ndarray  # studies by genes, bool
     groups: pd.DataFrame  # columns `study`, `donor`, `type`, `label` (the study's own), `cells`
     sums: np.ndarray  # groups by genes, float32
@@ -54,6 +54,11 @@ class Reference:
         cells = self.measured[self.group_studies] * self.groups["cells"].to_numpy(np.float32)[:, None]
         with np.errstate(invalid="ignore"):
             return (self.sums.T @ membership) / (cells.T @ membership)
+
+    def label_table(self) -> pd.DataFrame:
+        """Which of each study's labels went into which type, with their numbers of cells."""
+        table = self.groups.groupby(["type", "study", "label"], as_index=False)["cells"].sum()
+        return table.assign(term=table["type"].map(self.terms).fillna(""))[["type", "term", "study", "label", "cells"]]
 
     def take_genes(self, positions: np.ndarray) -> Reference:
         return replace(

@@ -53,9 +53,16 @@ class Result:
             }
         )
 
+    def verdicts(self) -> list[str]:
+        """A line for each status other than ok: how many samples have it, and the first one's reason."""
+        doubted = self.samples[self.samples["status"] != "ok"]
+        return [
+            f"{len(rows):,} of {len(self.samples):,} are {status}, such as {rows.index[0]}: {rows['reason'].iloc[0]}."
+            for status, rows in doubted.groupby("status")
+        ]
+
     def __repr__(self) -> str:
-        statuses = ", ".join(f"{count} {name}" for name, count in self.samples["status"].value_counts().items())
-        return f"cellfrac result ({statuses})\n{self.fractions.round(3)}"
+        return "\n".join([str(self.fractions.round(3)), *self.verdicts()])
 
     def write(self, path: str | Path) -> list[Path]:
         """Write .tsv, .csv, .parquet, .h5ad or .zarr, and return the paths written."""

@@ -58,16 +58,23 @@ def check_replaceable(location: str | Path, kind: str) -> None:
         raise InputError(f"{location} exists and is not a cellfrac {kind}; choose another name.")
 
 
+def _chunks(array: np.ndarray) -> tuple[int, ...]:
+    """Whole rows, about two million values a chunk: few files, since each costs a round trip."""
+    row = [max(1, size) for size in array.shape[1:]]
+    return (max(1, min(len(array), 2_000_000 // int(np.prod(row)))), *row)
+
+
 def write_artefact(
     location: str | Path, kind: str, version: int, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]
 ) -> None:
-    """Write numeric `arrays` and JSON `facts` to a path or an s3:// URL."""
+    """Write `arrays` of numbers or text, and JSON `facts`, to a path or an s3:// URL."""
     import zarr
 
     def fill(place: str | Path) -> None:
         group = zarr.open_group(place, mode="w")
         for name, array in arrays.items():
-            group.create_array(name, data=array)
+            values = array.astype(np.dtypes.StringDType()) if array.dtype == object else array
+            group.create_array(name, data=values, chunks=_chunks(values))
         # Last, since S3 has no rename: without its stamp, a half-written group does not open.
         group.attrs.update({**facts, "cellfrac": stamp(kind, version)})
 

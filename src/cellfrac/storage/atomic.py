@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from cellfrac.errors import InputError
 
 
 @contextmanager
@@ -28,3 +30,11 @@ def atomic_path(target: str | Path) -> Iterator[Path]:
         except BaseException:
             previous.rename(target)
             raise
+
+
+def refuse_overwriting_inputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Stop a slip of the keyboard from replacing the user's data with a result."""
+    read = {Path(source).resolve() for source in inputs if source}
+    for output in outputs:
+        if output and Path(output).resolve() in read:
+            raise InputError(f"{output} is one of the inputs; choose another name for the output.")
