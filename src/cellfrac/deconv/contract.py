@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cellfrac.storage.store import StoreLike
 
 Need = Literal["reference", "cells", "donors", "model", "cohort"]
+OPTIONS = ("rna_per_cell", "transform", "normalise", "features", "neighbours")
 
 
 @dataclass(frozen=True)
@@ -75,3 +76,4 @@ class Method:
     citation: str
     needs: frozenset[Need]  # `cohort`: a sample's answer depends on the others in its file
     prepare: Callable[[Problem], Solver]
+    options: frozenset[str] = frozenset({"transform", "normalise", "rna_per_cell"})  # of OPTIONS, those it honours

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import cellfrac
-from cellfrac.deconv.contract import Estimate, Method, Problem, Solver
+from cellfrac.deconv.contract import OPTIONS, Estimate, Method, Problem, Solver
 from cellfrac.deconv.reference_build import in_species
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.deconv.screening import faults
@@ -35,6 +35,9 @@ def solve_with(solver: Solver, method: Method, problem: Problem) -> Result:
 
 def prepare(method: Method, problem: Problem) -> Solver:
     """Check that the method has what it needs, and make it ready."""
+    for option in set(OPTIONS) - method.options:
+        if (value := getattr(problem, option)) is not None and value is not False:
+            raise InputError(f"--{option.replace('_', '-')} does not apply to the method {method.name}.")
     reference = problem.reference
     if method.needs & {"reference", "cells", "donors"} and reference is None:
         raise InputError(f"The method {method.name} needs a reference: give one with -r.")
