@@ -1,0 +1,32 @@
+"""A report of any answer, as one HTML file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from cellfrac.deconv.annotation import Annotation
+from cellfrac.deconv.explanation import Explanation
+from cellfrac.deconv.result_files import read_result
+from cellfrac.errors import InputError
+
+
+def check_report_path(path: str | Path | None) -> None:
+    """Refuse, before any work is done, a place that a report cannot be written to."""
+    if path is not None and (Path(path).suffix.lower() not in (".html", ".htm") or Path(path).is_dir()):
+        raise InputError(f"Cannot write a report to {path}: name a file that ends in .html.")
+
+
+def write_report(answer: Any, path: str | Path) -> Path:
+    """Write a self-contained page of what was found, what to distrust, what was assumed, and the methods.
+
+    `answer` is what `deconvolve`, `compare`, `annotate` or `explain` returned, or a file or table of fractions.
+    """
+    from cellfrac.report import cell_pages, result_page
+
+    check_report_path(path)
+    if isinstance(answer, Annotation):
+        return cell_pages.write_annotation(answer, path)
+    if isinstance(answer, Explanation):
+        return cell_pages.write_explanation(answer, path)
+    return result_page.write(read_result(answer), path)

@@ -1,0 +1,151 @@
+"""What all pictures share: the style, the figure, and users' text made safe to draw."""
+
+from __future__ import annotations
+
+import functools
+import io
+import math
+import textwrap
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+if TYPE_CHECKING:
+    import numpy as np
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+WIDTH = 9.0  # inches
+INK = "#22272e"
+MUTED = "#6a737d"
+FAINT = "#e6e9ed"
+ALERT = "#b3261e"
+
+_STYLE = {
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 8.5,
+    "text.color": INK,
+    "text.parse_math": True,
+    "text.usetex": False,
+    "axes.titlesize": 9,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelsize": 8.5,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": "#9aa3ad",
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": False,
+    "axes.axisbelow": True,
+    "grid.color": FAINT,
+    "grid.linewidth": 0.6,
+    "xtick.color": "#9aa3ad",
+    "ytick.color": "#9aa3ad",
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 1.3,
+    "legend.handleheight": 1.2,
+    "figure.labelsize": 8.5,
+    "figure.titlesize": 10,
+    "hatch.linewidth": 0.8,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "cellfrac",
+}
+# matplotlib's settings are global, and the service draws in several threads.
+_drawing = threading.RLock()
+
+
+def styled(draw: Callable[P, T]) -> Callable[P, T]:
+    """Run `draw` in cellfrac's style, leaving the user's own matplotlib settings as they were."""
+
+    @functools.wraps(draw)
+    def in_style(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _drawing, matplotlib.rc_context(_STYLE):
+            return draw(*args, **kwargs)
+
+    return in_style
+
+
+class Picture(Figure):
+    """A figure that pyplot does not hold, and that a notebook shows all the same."""
+
+    def _repr_png_(self) -> bytes:
+        return encode(self, "png", dpi=110)
+
+
+@styled
+def encode(figure: Figure, form: str, *, dpi: int = 150) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        # An SVG keeps text as text, and the browser has fonts for the letters that matplotlib's lacks.
+        warnings.filterwarnings("ignore" if form == "svg" else "default", "Glyph .* missing from")
+        figure.savefig(buffer, format=form, dpi=dpi, metadata={"Date": None} if form == "svg" else None)
+    return buffer.getvalue()
+
+
+def new_figure(height: float, width: float = WIDTH) -> Figure:
+    return Picture(figsize=(width, height), layout="constrained", facecolor="white")
+
+
+def panels(count: int, *, columns: int = 4, height: float = 2.1, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` axes in full rows of at most `columns`. `height` is that of a row."""
+    rows = math.ceil(count / columns)
+    used = math.ceil(count / rows)
+    figure = new_figure(rows * height + 0.3, min(WIDTH, used * WIDTH / columns * 1.3 + 0.3))
+    grid = figure.subplots(rows, used, squeeze=False, **sharing).ravel()
+    for spare in grid[count:]:
+        spare.remove()
+    return figure, list(grid[:count])
+
+
+def label(name: object, width: int = 32, lines: int = 1) -> str:
+    """Users' text as it is drawn: printable, not read as maths, and cut in the middle if it is too long."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    parts = textwrap.wrap(text, width) if lines > 1 else [text]
+    if len(parts) > lines:
+        parts = [*parts[: lines - 1], " ".join(parts[lines - 1 :])]
+    tail = width // 2
+    parts = [part if len(part) <= width else f"{part[: width - tail - 1]}…{part[-tail:]}" for part in parts]
+    return "\n".join(parts).replace("$", r"\$")
+
+
+def labels(names: Iterable[object], width: int = 32, lines: int = 1) -> list[str]:
+    return [label(name, width, lines) for name in names]
+
+
+def as_percent(axis: Axis, ticks: int = 4) -> None:
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=2))
+    axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 6):g}%"))
+
+
+def boxes(ax: Axes, values: Sequence[np.ndarray], colour: str, **options: Any) -> None:
+    """Box plots at 0, 1, ...: the median, the quartiles, and whiskers to 1.5 times the range between them."""
+    line = {"color": INK, "linewidth": 0.7}
+    ax.boxplot(
+        values,
+        positions=range(len(values)),
+        widths=0.62,
+        patch_artist=True,
+        showfliers=False,
+        showcaps=False,
+        boxprops={"facecolor": (colour, 0.45), "edgecolor": INK, "linewidth": 0.7},
+        whiskerprops=line,
+        medianprops={**line, "linewidth": 1.4, "solid_capstyle": "butt"},
+        **options,
+    )
