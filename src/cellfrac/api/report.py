@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cellfrac.deconv.annotation import Annotation
+from cellfrac.deconv.comparison import Comparison
 from cellfrac.deconv.explanation import Explanation
 from cellfrac.deconv.result_files import read_result
 from cellfrac.errors import InputError
@@ -22,9 +23,11 @@ def write_report(answer: Any, path: str | Path) -> Path:
 
     `answer` is what `deconvolve`, `compare`, `annotate` or `explain` returned, or a file or table of fractions.
     """
-    from cellfrac.report import cell_pages, result_page
+    from cellfrac.report import cell_pages, comparison_page, result_page
 
     check_report_path(path)
+    if isinstance(answer, Comparison):
+        return comparison_page.write(answer, path)
     if isinstance(answer, Annotation):
         return cell_pages.write_annotation(answer, path)
     if isinstance(answer, Explanation):

@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 if TYPE_CHECKING:
-    import numpy as np
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
+    from matplotlib.image import AxesImage
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,6 +29,7 @@ INK = "#22272e"
 MUTED = "#6a737d"
 FAINT = "#e6e9ed"
 ALERT = "#b3261e"
+BRIGHTNESS = (0.3, 0.59, 0.11)  # of red, green and blue
 
 _STYLE = {
     "font.family": "sans-serif",
@@ -103,7 +105,7 @@ def new_figure(height: float, width: float = WIDTH) -> Figure:
     return Picture(figsize=(width, height), layout="constrained", facecolor="white")
 
 
-def panels(count: int, *, columns: int = 4, height: float = 2.1, **sharing: Any) -> tuple[Figure, list[Axes]]:
+def panels(count: int, *, columns: float = 4, height: float = 2.1, **sharing: Any) -> tuple[Figure, list[Axes]]:
     """A figure with `count` axes in full rows of at most `columns`. `height` is that of a row."""
     rows = math.ceil(count / columns)
     used = math.ceil(count / rows)
@@ -144,8 +146,24 @@ def boxes(ax: Axes, values: Sequence[np.ndarray], colour: str, **options: Any) -
         patch_artist=True,
         showfliers=False,
         showcaps=False,
-        boxprops={"facecolor": (colour, 0.45), "edgecolor": INK, "linewidth": 0.7},
+        boxprops={"facecolor": (colour, 0.3), "edgecolor": INK, "linewidth": 0.7},
         whiskerprops=line,
         medianprops={**line, "linewidth": 1.4, "solid_capstyle": "butt"},
         **options,
     )
+
+
+def dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str, **options: Any) -> None:
+    """Points that get smaller and fainter as they get more."""
+    few = len(x) <= 200
+    style = {"s": 16, "alpha": 0.9, "linewidths": 0.4} if few else {"s": 5, "alpha": 0.4, "linewidths": 0}
+    ax.scatter(x, y, color=colour, edgecolors=(INK, 0.5), rasterized=not few, **style, **options)
+
+
+def print_cells(image: AxesImage, values: np.ndarray, show: Callable[[float], str], size: float = 7) -> None:
+    """Write each value on its cell of a heat map, in a colour that can be read there."""
+    dark = image.to_rgba(image.get_array())[..., :3] @ BRIGHTNESS < 0.55
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            colour = "white" if dark[row, column] else INK
+            image.axes.text(column, row, show(value), ha="center", va="center", fontsize=size, color=colour)

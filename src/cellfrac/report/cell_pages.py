@@ -6,8 +6,9 @@ from pathlib import Path
 
 from cellfrac.deconv.annotation import UNASSIGNED, Annotation
 from cellfrac.deconv.explanation import Explanation
+from cellfrac.phrases import counted
 from cellfrac.report import pages, plots, wording
-from cellfrac.report.pages import Section, counted, percent
+from cellfrac.report.pages import Section, percent
 
 
 def write_annotation(annotation: Annotation, path: str | Path) -> Path:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
+OPEN_ROWS = 20
 MOST_ROWS = 100
 
 Block = dict[str, Any]
@@ -47,23 +48,23 @@ def table(
     *,
     formats: Mapping[str, Callable[[Any], str]] | None = None,
     swatches: bool = False,
-    strong: Iterable[object] = (),
+    strong: Sequence[bool] = (),
     fold: str | None = None,
     most_rows: int = MOST_ROWS,
 ) -> Block:
     """The first rows of a table. `swatches` shows the index as cell types; `fold` hides it behind that title."""
     import pandas as pd
 
-    head, marked = frame.head(most_rows), set(strong)
+    head = frame.head(most_rows)
     shown = [(formats or {}).get(column, number) for column in head.columns]
     rows = [
         {
             "name": name,
             "colour": colour_of(name) if swatches else None,
-            "strong": name in marked,
+            "strong": place < len(strong) and strong[place],
             "cells": ["" if pd.isna(value) else show(value) for show, value in zip(shown, values, strict=True)],
         }
-        for name, *values in head.itertuples(name=None)
+        for place, (name, *values) in enumerate(head.itertuples(name=None))
     ]
     return {
         "kind": "table",
@@ -74,6 +75,15 @@ def table(
         "left_out": len(frame) - len(head),
         "fold": fold,
     }
+
+
+def split_table(frame: pd.DataFrame, fold: str, *, strong: Iterable[bool] = (), **options: Any) -> list[Block]:
+    """A table's first rows, and more of them behind the title `fold`."""
+    marks = list(strong)
+    if len(frame) <= OPEN_ROWS + 5:
+        return [table(frame, strong=marks, **options)]
+    rest = table(frame.iloc[OPEN_ROWS:], strong=marks[OPEN_ROWS:], fold=fold, **options)
+    return [table(frame.iloc[:OPEN_ROWS], strong=marks, **options), rest]
 
 
 def facts(pairs: Mapping[str, object]) -> Block:
@@ -97,10 +107,6 @@ def number(value: Any) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.1%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 @cache

@@ -13,6 +13,8 @@ COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288", "#882255", "#553300"),
     *("#99dd77", "#00eeff", "#999955", "#336633", "#772277", "#8899ff", "#885588", "#ffbbaa", "#665500", "#ee7788"),
 )
+MARKERS = "o^sDvP"
+HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
 LIGHT_GREY = "#c4c4c4"
 DARK_GREY = "#6b6b6b"
 _GREYS = {"unknown": LIGHT_GREY, "unassigned": LIGHT_GREY, "other": DARK_GREY}

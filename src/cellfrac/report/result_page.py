@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from cellfrac.deconv.result import UNKNOWN, Result
+from cellfrac.phrases import counted, listed
 from cellfrac.report import pages, plots, wording
-from cellfrac.report.pages import Block, Section, counted, percent
+from cellfrac.report.pages import Block, Section, percent
 
 MOST_LISTED = 50
 MOST_TABLE_CELLS = 3000
@@ -40,7 +41,7 @@ def found(result: Result) -> list[Block | str | None]:
     if not solved.any():
         return [pages.callout(f"No {noun} could be solved. The reasons are below.", warning=True)]
     summary = _summary(result)
-    largest = wording.listed(
+    largest = listed(
         f"{name} ({percent(mean)})" for name, mean in summary["Mean"].drop(UNKNOWN, errors="ignore").head(3).items()
     )
     doubtful = int((result.samples["status"] != "ok").sum())
@@ -48,13 +49,17 @@ def found(result: Result) -> list[Block | str | None]:
     return [
         pages.callout(warning, warning=True) if doubtful else None,
         f"The most abundant types are {largest}.",
-        *(
-            pages.callout(f"The data cannot tell {wording.listed(group)} apart. Rely on their sum.", warning=True)
-            for group in result.provenance.get("inseparable", ())
-        ),
+        *inseparable_warnings(result),
         *_pictures(result, noun),
-        pages.table(summary, formats=dict.fromkeys(summary, percent), swatches=True, most_rows=25),
-        _every_row(result, summary, noun),
+        *pages.split_table(summary, "Rarer types", formats=dict.fromkeys(summary, percent), swatches=True),
+        _every_row(result.fractions[summary.index], noun),
+    ]
+
+
+def inseparable_warnings(result: Result) -> list[Block]:
+    return [
+        pages.callout(f"The data cannot tell {listed(group)} apart. Rely on their sum.", warning=True)
+        for group in result.provenance.get("inseparable", ())
     ]
 
 
@@ -82,14 +87,11 @@ def _pictures(result: Result, noun: str) -> list[Block]:
     return [pages.picture(plots.composition(result), caption)]
 
 
-def _every_row(result: Result, summary: pd.DataFrame, noun: str) -> Block | None:
-    """The whole table of a small result; else the types that the summary left out."""
-    if len(result.fractions) <= pages.MOST_ROWS and result.fractions.size <= MOST_TABLE_CELLS:
-        table = result.fractions[summary.index].rename_axis(noun.capitalize())
-        return pages.table(table, formats=dict.fromkeys(table, percent), fold=f"Every {noun} and type")
-    if len(summary) > 25:
-        return pages.table(summary[25:], formats=dict.fromkeys(summary, percent), swatches=True, fold="Rarer types")
-    return None
+def _every_row(fractions: pd.DataFrame, noun: str) -> Block | None:
+    if len(fractions) > pages.MOST_ROWS or fractions.size > MOST_TABLE_CELLS:
+        return None
+    formats = dict.fromkeys(fractions, percent)
+    return pages.table(fractions.rename_axis(noun.capitalize()), formats=formats, fold=f"Every {noun} and type")
 
 
 def trust_section(result: Result) -> Section:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cellfrac
+from cellfrac.phrases import counted, listed
 from cellfrac.report import pages
 
 NOUNS = {"bulk": "sample", "spots": "spot", "cells": "cell"}
@@ -23,14 +24,6 @@ _RNA_PER_CELL = {
 _TOLD_APART = {"mixtures", "reference", "rna_per_cell", "citation", "inseparable", "terms", "image", "image_scale"}
 
 
-def listed(names: Iterable[object], most: int = 8) -> str:
-    """Such as "a, b and c", or "a, b and 5 more"."""
-    words = [str(name) for name in names]
-    if len(words) > most:
-        words = [*words[:most], f"{len(words) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
 def noun_of(provenance: Mapping[str, Any]) -> str:
     return NOUNS.get(provenance.get("mixtures", {}).get("kind"), "sample")
 
@@ -42,7 +35,7 @@ def titled(title: str, provenance: Mapping[str, Any]) -> str:
 
 def _data(provenance: Mapping[str, Any]) -> str:
     read = provenance.get("mixtures", {})
-    genes = read.get("genes") and pages.counted(read["genes"], "gene")
+    genes = read.get("genes") and counted(read["genes"], "gene")
     return ", ".join(filter(None, [read.get("species"), genes, _UNITS.get(read.get("units"))]))
 
 
@@ -50,7 +43,7 @@ def _reference(provenance: Mapping[str, Any]) -> str:
     if not (reference := provenance.get("reference")):
         return ""
     held = f"{reference['cells']:,} cells" if reference.get("cells") else "mean profiles"
-    return f"{held} of {pages.counted(len(reference['types']), 'type')} from {listed(reference['studies'], 20)}"
+    return f"{held} of {counted(len(reference['types']), 'type')} from {listed(reference['studies'], 20)}"
 
 
 def _rna_per_cell(provenance: Mapping[str, Any]) -> str:
@@ -60,7 +53,7 @@ def _rna_per_cell(provenance: Mapping[str, Any]) -> str:
 
 def inputs_section(provenance: Mapping[str, Any], notes: Sequence[str], count: int) -> pages.Section:
     pairs = {
-        "Input": ", ".join(filter(None, [pages.counted(count, noun_of(provenance)), _data(provenance)])),
+        "Input": ", ".join(filter(None, [counted(count, noun_of(provenance)), _data(provenance)])),
         "Reference": _reference(provenance),
         "RNA per cell": _rna_per_cell(provenance),
     }

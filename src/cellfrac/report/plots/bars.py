@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.report import canvas
-from cellfrac.report.palette import colour_of, repeats
+from cellfrac.report.palette import HATCHES, colour_of, repeats
 from cellfrac.report.plots.shares import Types, alike_order, by_row, chosen_types, fractions_of, run_means
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 MOST_TYPES = 12
 MOST_NAMED = 80
 MOST_BARS = 240
-_HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
 _STACK_HEIGHT, _TRACK_HEIGHT = 2.9, 0.52
 
 
@@ -106,7 +105,7 @@ def _draw_stack(ax: Axes, bars: pd.DataFrame, spaced: bool) -> list[Patch | Line
     tops = bars.cumsum(axis=1)
     keys = []
     for name, repeat in zip(bars.columns, repeats(bars.columns), strict=True):
-        style = {"facecolor": colour_of(name), "edgecolor": "white", "hatch": _HATCHES[repeat % len(_HATCHES)]}
+        style = {"facecolor": colour_of(name), "edgecolor": "white", "hatch": HATCHES[repeat % len(HATCHES)]}
         _bars(ax, (tops[name] - bars[name]).to_numpy(), tops[name].to_numpy(), spaced, **style)
         keys.append(Patch(label=canvas.label(name), linewidth=0, **style))
     ax.set(ylim=(0, max(1, tops.max().max())), ylabel="Share of cells")

@@ -83,11 +83,7 @@ def heat_map(
     if shares:
         canvas.as_percent(bar.ax.yaxis)
     if body[0] / columns >= 0.42 and body[1] / rows >= 0.19:
-        for (row, column), value in np.ndenumerate(cells):
-            if np.isfinite(value):
-                dark = np.dot(image.to_rgba(value)[:3], (0.3, 0.59, 0.11)) < 0.55
-                text = f"{value:.1%}" if shares else f"{value:.3f}" if reach < 10 else f"{value:,.0f}"
-                ax.text(column, row, text, ha="center", va="center", fontsize=7, color="w" if dark else canvas.INK)
+        canvas.print_cells(image, cells, ("{:.1%}" if shares else "{:.3f}" if reach < 10 else "{:,.0f}").format)
 
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if columns <= 24 else {"rotation": 90}
     ax.set_xticks(range(columns), [column_names[k] for k in across], fontsize=min(8, 62 * body[0] / columns), **slant)

@@ -20,7 +20,7 @@ from cellfrac.deconv.annotation import UNASSIGNED, Annotation
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.errors import InputError
 from cellfrac.report import canvas
-from cellfrac.report.palette import colour_of, repeats
+from cellfrac.report.palette import MARKERS, colour_of, repeats
 from cellfrac.report.plots.shares import Types, chosen_types, fractions_of
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ MOST_PANELS = 12
 MOST_LABELS = 20
 MOST_POINTS = 25_000
 GRID = 150  # more spots than MOST_POINTS are averaged in squares, this many to the longer side
-_MARKERS = "o^sDvP"
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,10 @@ class _Plane:
         return ax.add_collection(spots, autolim=False)
 
 
-def ramp(name: str) -> Colormap:
+def colour_map(name: str) -> Colormap:
     """A colour map in the type's hue that darkens steadily from nearly white."""
     colour = np.array(to_rgb(colour_of(name)))
-    brightness = float(np.dot(colour, (0.3, 0.59, 0.11)))
+    brightness = float(np.dot(colour, canvas.BRIGHTNESS))
     darkest = min(0.25, 0.7 * brightness)
     stops = [(0, "#f4f4f4"), ((0.96 - brightness) / (0.96 - darkest), colour), (1, colour * darkest / brightness)]
     return LinearSegmentedColormap.from_list(str(name), stops)
@@ -178,7 +177,7 @@ def _draw_values(plane: _Plane, table: pd.DataFrame, *, shares: bool) -> Figure:
         top = max(np.nanquantile(values, 0.995), 0.01) if shares else np.nanmax(values)
         rows = np.arange(len(values)) if plane.slide else np.argsort(values)
         plane.frame(ax, faded=True)
-        colours = {"cmap": ramp(name) if shares else "viridis", "norm": Normalize(0 if shares else None, top)}
+        colours = {"cmap": colour_map(name) if shares else "viridis", "norm": Normalize(0 if shares else None, top)}
         spots = plane.draw(ax, rows, array=values[rows], **colours)
         ax.set_title(canvas.label(name, 104 // columns, 2), loc="center", fontsize=8.5)
         bar = figure.colorbar(spots, cax=ax.inset_axes((0.2, -0.05, 0.6, 0.03)), orientation="horizontal")
@@ -203,7 +202,7 @@ def _draw_labels(plane: _Plane, labels: pd.Series) -> Figure:
         plane.frame(axes[0])
     ax = axes[-1]
     plane.frame(ax, faded=True)
-    markers = pd.Series([_MARKERS[repeat % len(_MARKERS)] for repeat in repeats(counts.index)], index=counts.index)
+    markers = pd.Series([MARKERS[repeat % len(MARKERS)] for repeat in repeats(counts.index)], index=counts.index)
     colours = labels.map({name: colour_of(name) for name in counts.index}).to_numpy()
     for marker in markers.unique():
         rows = np.flatnonzero(labels.map(markers) == marker)
