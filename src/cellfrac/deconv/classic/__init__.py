@@ -1,0 +1,1 @@
+"""What the 25 classic methods share: aligned genes, scaling, markers and the form of the answer."""
