@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 from scipy import stats
 
-MOST_PERMUTED = 8  # samples; with so few, Spearman's t approximation gives p-values that are too small
+MOST_PERMUTED = 8  # samples; with so few, approximate p-values are far off
 MOST_EXACT = 200  # samples; beyond this the exact rank-sum distribution is slow, and the normal one as good
 
 
@@ -82,18 +82,18 @@ def ranks(columns: np.ndarray) -> np.ndarray:
 
 
 def rank_sum_p(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Wilcoxon's two-sided test. Types go one by one, or ties in one would deny the rest the exact test."""
-    method = "auto" if len(first) + len(second) <= MOST_EXACT else "asymptotic"
-    return np.array(
-        [
-            stats.mannwhitneyu(a, b, method=method).pvalue if np.ptp(np.r_[a, b]) else np.nan
-            for a, b in zip(first.T, second.T, strict=True)
-        ]
-    )
+    """Wilcoxon's two-sided test: exact for a small group, in the types that have no ties."""
+    p_values = stats.mannwhitneyu(first, second, method="asymptotic").pvalue
+    if min(len(first), len(second)) <= MOST_PERMUTED and len(first) + len(second) <= MOST_EXACT:
+        untied = np.diff(np.sort(np.vstack([first, second]), axis=0), axis=0).all(0)
+        if untied.any():
+            p_values[untied] = stats.mannwhitneyu(first[:, untied], second[:, untied], method="exact").pvalue
+    return p_values
 
 
 def kruskal_p(groups: list[np.ndarray]) -> np.ndarray:
-    return stats.kruskal(*groups, axis=0).pvalue
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return stats.kruskal(*groups, axis=0).pvalue
 
 
 def permuted_spearman_p(shares: np.ndarray, values: np.ndarray) -> np.ndarray:

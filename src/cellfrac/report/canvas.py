@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import io
 import math
+import re
 import textwrap
 import threading
 import warnings
@@ -15,6 +17,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from PIL import Image
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,6 +104,18 @@ def encode(figure: Figure, form: str, *, dpi: int = 150) -> bytes:
     return buffer.getvalue()
 
 
+def compact_svg(figure: Figure) -> bytes:
+    """An SVG whose photographs and clouds of points are WebP, a fraction of the size of matplotlib's PNG."""
+
+    def recoded(found: re.Match[bytes]) -> bytes:
+        image, buffer = Image.open(io.BytesIO(base64.b64decode(found[1]))), io.BytesIO()
+        # A heat map has a pixel a cell, and must keep each.
+        image.save(buffer, "webp", quality=80, alpha_quality=50, lossless=image.width * image.height < 40_000)
+        return b'href="data:image/webp;base64,' + base64.b64encode(buffer.getvalue()) + b'"'
+
+    return re.sub(rb'(?<=<image xlink:)href="data:image/png;base64,([^"]+)"', recoded, encode(figure, "svg"))
+
+
 def new_figure(height: float, width: float = WIDTH) -> Figure:
     return Picture(figsize=(width, height), layout="constrained", facecolor="white")
 
@@ -119,6 +134,7 @@ def panels(count: int, *, columns: float = 4, height: float = 2.1, **sharing: An
 def label(name: object, width: int = 32, lines: int = 1) -> str:
     """Users' text as it is drawn: printable, not read as maths, and cut in the middle if it is too long."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    width = round(width / (1 + 0.35 * sum(map(str.isupper, text)) / max(len(text), 1)))  # capitals are wider
     parts = textwrap.wrap(text, width) if lines > 1 else [text]
     if len(parts) > lines:
         parts = [*parts[: lines - 1], " ".join(parts[lines - 1 :])]

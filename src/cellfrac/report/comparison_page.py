@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cellfrac.deconv.comparison import CORRECTIONS, SIGNIFICANT, Comparison
@@ -76,13 +77,13 @@ def _found(comparison: Comparison) -> list[Block | str | None]:
     lines = [_finding(comparison, name) for name in changed[:MOST_TOLD]]
     if len(changed) > MOST_TOLD:
         lines.append(f"Also: {listed(changed[MOST_TOLD:], 20)}.")
-    verdict = f"The share of {counted(len(changed), 'type')} {verb} {comparison.by}."
+    verdict = f"The share {verb} {comparison.by} for {len(changed)} of {counted(overall['q_value'].count(), 'type')}."
     if changed.empty:
         verdict = f"No type's share {verb} {comparison.by} once the number of tests is allowed for."
         lines = [f"The nearest: {_finding(comparison, name)}" for name in overall.dropna(subset="q_value").index[:1]]
     caption = "The types with the smallest p-values; q is the p-value corrected for the number of tests."
     if comparison.values.dtype == float:
-        caption += f" A black line joins the means of samples with like {comparison.by}."
+        caption += " Curves are local linear fits."
     if comparison.covariates:
         caption += " The tests allow for the covariates; the points do not."
     return [
@@ -113,21 +114,21 @@ def _tables(comparison: Comparison) -> list[Block]:
     rows = comparison.contrasts.rename_axis("Cell type")
     single = len(comparison.contrast_names) == 1
 
+    # The effect of one unit of a phenotype such as age in days needs more decimals.
+    typical = rows["log2_odds_ratio"].abs().max()
+    digits = int(np.clip(1 - np.floor(np.log10(typical)), 2, 12)) if typical > 0 else 2
+
     def with_interval(*columns: str) -> list[str | None]:
-        return [
-            None if pd.isna(value) else f"{value:+.2g}\N{NO-BREAK SPACE}({low:.2g},\N{NO-BREAK SPACE}{high:.2g})"
-            for value, low, high in rows[list(columns)].to_numpy()
-        ]
+        form = "\N{NO-BREAK SPACE}".join(["{0:+z.{3}f}", "({1:z.{3}f},", "{2:z.{3}f})"])
+        return [None if np.isnan(row[0]) else form.format(*row, digits) for row in rows[list(columns)].to_numpy()]
 
     names = {"baseline_mean": "Baseline mean", "mean": "Mean", "rho": "\N{GREEK SMALL LETTER RHO}", "p_value": "p"}
     names = ({} if single else {"contrast": "Contrast"}) | names | {"q_value": "q"}
     table = rows.filter(names).rename(columns=names)
     table["log2 odds ratio (95% interval)"] = with_interval("log2_odds_ratio", "lower", "upper")
     table["log2 against the median type"] = with_interval("log2_relative", "relative_lower", "relative_upper")
-    formats = dict.fromkeys(table.columns[not single : -2], "{:.2g}".format) | {
-        "Baseline mean": percent,
-        "Mean": percent,
-    }
+    formats = {"Baseline mean": percent, "Mean": percent, names["rho"]: "{:z.2f}".format}
+    formats |= dict.fromkeys("pq", lambda value: f"{value:.2g}" if value >= 1e-300 else "< 1e-300")
     return pages.split_table(table, "The other tests", formats=formats, swatches=True, strong=table["q"] < SIGNIFICANT)
 
 

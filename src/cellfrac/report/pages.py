@@ -37,9 +37,9 @@ class Section:
 
 
 def picture(figure: Figure, caption: str) -> Block:
-    from cellfrac.report.canvas import encode
+    from cellfrac.report.canvas import compact_svg
 
-    source = "data:image/svg+xml;base64," + base64.b64encode(encode(figure, "svg")).decode()
+    source = "data:image/svg+xml;base64," + base64.b64encode(compact_svg(figure)).decode()
     return {"kind": "picture", "source": source, "caption": caption, "width": round(108 * figure.get_figwidth())}
 
 

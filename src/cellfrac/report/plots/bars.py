@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.report import canvas
@@ -98,7 +99,7 @@ def _bars(ax: Axes, bottom: np.ndarray, top: np.ndarray, spaced: bool, **style: 
     places = np.arange(len(top))[:, None] + ([-0.42, 0.42, 0.5] if spaced else [-0.5, 0.5])
     low, high = (np.repeat(edge, places.shape[1]).reshape(places.shape).astype(float) for edge in (bottom, top))
     high[:, 2:] = np.nan
-    ax.fill_between(places.ravel(), low.ravel(), high.ravel(), linewidth=0, **style)
+    ax.fill_between(places.ravel(), low.ravel(), high.ravel(), linewidth=0, rasterized=not spaced, **style)
 
 
 def _draw_stack(ax: Axes, bars: pd.DataFrame, spaced: bool) -> list[Patch | Line2D]:
@@ -107,7 +108,7 @@ def _draw_stack(ax: Axes, bars: pd.DataFrame, spaced: bool) -> list[Patch | Line
     for name, repeat in zip(bars.columns, repeats(bars.columns), strict=True):
         style = {"facecolor": colour_of(name), "edgecolor": "white", "hatch": HATCHES[repeat % len(HATCHES)]}
         _bars(ax, (tops[name] - bars[name]).to_numpy(), tops[name].to_numpy(), spaced, **style)
-        keys.append(Patch(label=canvas.label(name), linewidth=0, **style))
+        keys.append(Patch(label=canvas.label(name, 38), linewidth=0, **style))
     ax.set(ylim=(0, max(1, tops.max().max())), ylabel="Share of cells")
     canvas.as_percent(ax.yaxis, 5)
     return keys[::-1]
@@ -126,7 +127,9 @@ def _draw_track(ax: Axes, bars: pd.Series, lower: pd.Series, upper: pd.Series, s
     colour = colour_of(bars.name)
     _bars(ax, np.zeros(len(bars)), bars.to_numpy(), spaced, facecolor=colour)
     if spaced:
-        ax.vlines(np.arange(len(bars)), lower, upper, color=canvas.INK, linewidth=1.0 if len(bars) <= 30 else 0.6)
+        width = 1.1 if len(bars) <= 30 else 0.6
+        halo = [withStroke(linewidth=2 * width, foreground="white")]
+        ax.vlines(np.arange(len(bars)), lower, upper, color=canvas.INK, linewidth=width, path_effects=halo)
     else:
         _bars(ax, lower.to_numpy(), upper.to_numpy(), spaced, facecolor=canvas.INK, alpha=0.22)
     ax.set_ylim(0, 1.05 * np.nanmax([upper.max(), bars.max(), 0.001]))
@@ -137,13 +140,17 @@ def _draw_track(ax: Axes, bars: pd.Series, lower: pd.Series, upper: pd.Series, s
 
 def _mark_groups(axes: np.ndarray, widths: pd.Series) -> None:
     ends = widths.cumsum() - 0.5
+    above = {"transform": axes[0].get_xaxis_transform(), "color": canvas.INK, "clip_on": False}
+    gap = widths.sum() / 250
     for name, end, width in zip(widths.index, ends, widths, strict=True):
-        room = max(4, int(90 * width / widths.sum()))
-        text = canvas.label("no group" if pd.isna(name) else name, room)
-        axes[0].text(end - width / 2, 1.06, text, transform=axes[0].get_xaxis_transform(), ha="center", weight="bold")
+        text, room = "no group" if pd.isna(name) else str(name), int(80 * width / widths.sum())
+        upright = room < min(len(text), 8)
+        axes[0].plot([end - width + gap, end - gap], [1.055, 1.055], linewidth=1, **above)
+        text = canvas.label(text, 16 if upright else max(room, 8))
+        axes[0].text(end - width / 2, 1.07, text, ha="center", va="bottom", rotation=90 * upright, **above)
     for ax in axes:
         for end in ends.iloc[:-1]:
-            ax.axvline(end, color=canvas.INK, linewidth=0.8)
+            ax.axvline(end, color="white", linewidth=2)
 
 
 def _name_samples(ax: Axes, names: list[str]) -> None:

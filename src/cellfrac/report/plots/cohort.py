@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from cellfrac.deconv.comparison import SIGNIFICANT, Comparison
 from cellfrac.report import canvas
 from cellfrac.report.palette import colour_of
-from cellfrac.report.plots.shares import Types, chosen_types, run_means
+from cellfrac.report.plots.shares import Types, chosen_types
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +63,7 @@ def groups(comparison: Comparison, *, types: Types = None) -> Figure:
         top = max(ax.get_ylim()[1], 0.001)
         ax.set_ylim(-0.03 * top, top)
         canvas.as_percent(ax.yaxis)
-        _title(ax, name, comparison.overall.loc[name], 88 // columns)
+        _title(ax, name, comparison.overall.loc[name], 84 // columns)
     figure.supxlabel(canvas.label(comparison.by, 80))
     figure.supylabel("Share of cells")
     return figure
@@ -77,18 +77,22 @@ def _title(ax: Axes, name: str, test: pd.Series, width: int) -> None:
     text = "no variation" if np.isnan(test["q_value"]) else significance("q", test["q_value"])
     if pd.notna(test.get("rho")):
         text = f"\N{GREEK SMALL LETTER RHO} = {test['rho']:.2f}, {text}"
-    ax.set_title(canvas.label(name, width, 2), pad=15)
+    ax.set_title(canvas.label(name, width, 3), pad=17)
     colour = canvas.INK if test["q_value"] < SIGNIFICANT else canvas.MUTED
-    ax.annotate(text, (0, 1), (0, 4), xycoords="axes fraction", textcoords="offset points", color=colour, fontsize=8)
+    ax.annotate(text, (0, 1), (0, 6), xycoords="axes fraction", textcoords="offset points", color=colour, fontsize=8)
 
 
 def _draw_trend(ax: Axes, values: pd.Series, shares: pd.Series) -> None:
-    """Means over runs of the sorted values, which assume no shape for the trend."""
-    points = pd.DataFrame({"x": values, "y": shares}).sort_values("x")
-    if (runs := min(len(points) // 5, int(len(points) ** (1 / 3)), 12)) > 1:
-        means = run_means(points, runs)
-        ax.plot(means["x"], means["y"], "-s", color=canvas.INK, linewidth=1.2, markersize=3, zorder=4)
-    ax.xaxis.set_major_locator(MaxNLocator(4))
+    """A local linear fit, which assumes no shape for the trend."""
+    x = values.to_numpy()
+    grid = np.linspace(*np.quantile(x, [0.01, 0.99]), 40)
+    curve = []
+    for place in grid:
+        distances = np.abs(x - place)
+        weights = np.exp(-0.5 * (distances / max(np.quantile(distances, 0.75), np.ptp(grid) / 4, 1e-300)) ** 2)
+        curve.append(np.linalg.lstsq(np.column_stack([weights, weights * (x - place)]), weights * shares)[0][0])
+    ax.plot(grid, np.clip(curve, 0, 1), color=canvas.INK, linewidth=1.3, zorder=4)
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 
 def _draw_brackets(ax: Axes, comparison: Comparison, name: str) -> None:
@@ -122,13 +126,13 @@ def effects(comparison: Comparison, *, types: Types = None) -> Figure:
         ax.hlines(places, rows["lower"], rows["upper"], colors=list(colours), linewidth=1.8)
         ax.scatter(rows["log2_odds_ratio"], places, 36, list(faces), edgecolors=list(colours), linewidths=1.4, zorder=3)
         first = ax.get_subplotspec().is_first_col()
-        ax.set_yticks(places, canvas.labels(shown) if first else [""] * len(shown))
+        ax.set_yticks(places, canvas.labels(shown, 40) if first else [""] * len(shown))
         ax.set_ylim(len(shown) - 0.4, -0.6)
         ax.set_title(canvas.label(contrast, int(76 / columns), 3), loc="center")
         ax.grid(axis="y")
         ax.tick_params(axis="y", length=0)
         ax.tick_params(axis="x", labelbottom=True)
-        ax.xaxis.set_major_locator(MaxNLocator(int(12 / columns) + 1))
+        ax.xaxis.set_major_locator(MaxNLocator(int(12 / columns) + 1, steps=[1, 2, 5, 10]))
         ax.spines["left"].set_visible(False)
     figure.supxlabel("log2 odds ratio, the type against all the rest")
     return figure

@@ -41,7 +41,7 @@ def heat_map(
     shares = isinstance(table, Result)
     values = fractions_of(table).astype(float)
     if groups is not None:
-        values = values.groupby(by_row(groups, values.index).array, observed=True).mean()
+        values = values.groupby(by_row(groups, values.index), observed=True).mean()
     if values.shape[1] > most_columns:
         values = values.loc[:, values.columns.isin(chosen_types(values.abs(), None, most_columns))]
     if cluster:

@@ -112,7 +112,8 @@ def spatial(
     if not dominant:
         return _draw_values(plane, table[chosen_types(table, types, MOST_PANELS)], shares=True)
     candidates = table.drop(columns=UNKNOWN, errors="ignore") if types is None else table[chosen_types(table, types, 0)]
-    return _draw_labels(plane, candidates.idxmax(axis=1))
+    largest = candidates.idxmax(axis=1)
+    return _draw_labels(plane, largest, largest)
 
 
 @canvas.styled
@@ -138,13 +139,13 @@ def embedding(
     points, table = _placed(coordinates, fractions_of(labels) if tabular else pd.Series(labels).to_frame())
     # Shuffled, so that no label hides the others by being drawn last.
     rows = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
-    points, table = points[rows], table.iloc[rows]
+    points, whole, table = points[rows], table, table.iloc[rows]
     plane = _Plane(points, (np.ptp(points, axis=0).max() or 1) * float(np.clip(0.55 / len(points) ** 0.5, 0.005, 0.03)))
     if tabular:
         return _draw_values(plane, table[chosen_types(table, types, MOST_PANELS)], shares=True)
     if pd.api.types.is_float_dtype(table.iloc[:, 0]):
         return _draw_values(plane, table.rename(columns={0: ""}), shares=False)
-    return _draw_labels(plane, table.iloc[:, 0])
+    return _draw_labels(plane, table.iloc[:, 0], whole.iloc[:, 0])
 
 
 def _placed(coordinates: np.ndarray, table: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
@@ -188,12 +189,14 @@ def _draw_values(plane: _Plane, table: pd.DataFrame, *, shares: bool) -> Figure:
     return figure
 
 
-def _draw_labels(plane: _Plane, labels: pd.Series) -> Figure:
-    labels = labels.astype(str)
-    counts = labels.value_counts()
-    if len(rest := counts.index[MOST_LABELS:].difference([UNASSIGNED])) > 1:
-        labels = labels.mask(labels.isin(rest), f"other ({len(rest)} types)")
-        counts = labels.value_counts()
+def _draw_labels(plane: _Plane, labels: pd.Series, whole: pd.Series) -> Figure:
+    """`labels` are those of the plane's points, which may be a sample of the `whole`."""
+    labels, counts = labels.astype(str), whole.astype(str).value_counts()
+    rest = counts.index[MOST_LABELS:].difference([UNASSIGNED])
+    pooled = f"other ({len(rest)} types)"
+    if len(rest) > 1:
+        labels = labels.mask(labels.isin(rest), pooled)
+        counts = pd.concat([counts.drop(rest), pd.Series({pooled: counts[rest].sum()})])
     beside_image = plane.image is not None
     height = max((3.4 if beside_image else 5.4) * min(plane.aspect, 1.15), 0.2 * len(counts)) + 0.2
     figure = canvas.new_figure(height)
@@ -208,10 +211,10 @@ def _draw_labels(plane: _Plane, labels: pd.Series) -> Figure:
         rows = np.flatnonzero(labels.map(markers) == marker)
         plane.draw(ax, rows, marker, facecolors=list(colours[rows]))
     if not plane.slide:
-        for name in counts.index.difference([UNASSIGNED, f"other ({len(rest)} types)"]):
+        for name in labels.value_counts().index.drop([UNASSIGNED, pooled], errors="ignore"):
             _name_cloud(ax, name, plane.points[(labels == name).to_numpy()])
     keys = [Line2D([], [], linestyle="", marker=marker, color=colour_of(name)) for name, marker in markers.items()]
-    names = [f"{canvas.label(name)}  {count / len(labels):.1%}" for name, count in counts.items()]
+    names = [f"{canvas.label(name)}  {count / len(whole):.1%}" for name, count in counts.items()]
     ax.legend(keys, names, loc="center left", bbox_to_anchor=(1.02, 0.5))
     return figure
 
