@@ -16,6 +16,7 @@ CONNECT_SECONDS = 20
 _QUIET = {
     "silence_logs": logging.CRITICAL,
     "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
     "scheduler_kwargs": {"dashboard": False},
 }
 _LOCAL_SETTINGS = {
