@@ -74,7 +74,7 @@ def reweighted(
         before = amounts[rows]
         squares = weights * (samples[rows] - before @ design.T) ** 2
         weights = used[rows] / (floor + squares + before**2 @ variances.T)
-        amounts[rows] = non_negative(*normal_equations(design, samples[rows], weights), before)
+        amounts[rows] = non_negative(*normal_equations(design, samples[rows], weights), free=before > 0)
         moving = (np.abs(to_total(amounts[rows], 1) - to_total(before, 1)).sum(1) >= tolerance) | (iteration == 0)
         rows, weights = rows[moving], weights[moving]
         if not rows.size:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
+from cellfrac.compute.least_squares import normal_equations, unconstrained
 from cellfrac.compute.normalise import Step, plain, size_factors
 from cellfrac.compute.normalise.stabilise import evenly
 from cellfrac.deconv.classic import scaling as scalings
@@ -111,6 +112,8 @@ class Inputs:
                 f"{method} learns from the mixtures together, so it needs at least {at_least} with sound values, "
                 f"and there are {len(values)}. Give the whole cohort in one file, or choose another method."
             )
+        if at_least > 1 and np.allclose(plain.to_total(values), plain.to_total(values[:1]), rtol=1e-4):
+            raise InputError(f"{method} learns from how the mixtures differ, and they do not. Choose another method.")
         return replace(self.read, columns=np.arange(values.shape[1]))(values)
 
     def take(self, genes: np.ndarray) -> Inputs:
@@ -176,6 +179,16 @@ def _wide_studies(reference: Reference, shared: np.ndarray) -> np.ndarray:
     return wide
 
 
+def _depths(reference: Reference, totals: np.ndarray) -> np.ndarray:
+    """Each study's part in log(total per cell) = study + type, so that its mix of types does not count as depth."""
+    studies, types, cells = len(reference.studies), len(reference.terms), reference.groups["cells"].to_numpy()
+    design = np.hstack([np.eye(studies)[reference.group_studies], np.eye(types)[reference.group_types]])
+    logs = np.log(np.where(totals > 0, totals / cells, 1))
+    gram, moments = normal_equations(design, logs[None], 1.0 * cells[None] * (totals > 0))
+    # Where studies share no type, the penalty leaves their difference to the studies.
+    return np.exp(unconstrained(gram + np.diag([0] * studies + [1e-3] * types), moments)[0, :studies])
+
+
 def _study_factors(reference: Reference, joined: np.ndarray, studies: np.ndarray) -> np.ndarray:
     """Studies by genes: to molecules on the joined genes and, where units differ, to the shallowest study's depth."""
     units = reference.studies["units"]
@@ -183,9 +196,8 @@ def _study_factors(reference: Reference, joined: np.ndarray, studies: np.ndarray
     factors = np.array([by_units[name] for name in units]) * joined
     if units[studies].nunique() > 1:
         places = reference.group_studies
-        totals = np.bincount(places, np.einsum("gj,gj->g", reference.sums, factors.astype(np.float32)[places]))
-        depths = totals / np.bincount(places, reference.groups["cells"])
-        factors = plain.divide(factors, depths[:, None] / depths[studies].min())
+        depths = _depths(reference, np.einsum("gj,gj->g", reference.sums, factors.astype(np.float32)[places]))
+        factors = factors / (depths[:, None] / depths[studies].min())
     return factors.astype(np.float32)
 
 
@@ -195,8 +207,11 @@ def _sample_cells(types: np.ndarray, usable: np.ndarray, seed: int) -> np.ndarra
     return np.sort(np.concatenate([rng.permutation(np.flatnonzero(usable & (types == k)))[:most] for k in kinds]))
 
 
-def align(problem: Problem) -> Inputs:
-    """Both sides as molecules, on the genes that the mixtures and all studies measured and that some type has."""
+def align(problem: Problem, *, all_cells: bool = False) -> Inputs:
+    """Both sides as molecules, on the genes that the mixtures and all studies measured and that some type has.
+
+    `all_cells` keeps the reference's whole sample of cells, unless a scaling will make them dense.
+    """
     reference, mixtures = problem.reference, problem.mixtures
     if reference is None:
         raise InputError("This method needs a reference. Give labelled cells or a table of profiles with -r.")
@@ -221,7 +236,9 @@ def align(problem: Problem) -> Inputs:
     cells, cell_groups = None, np.zeros(0, dtype=int)
     if reference.cells is not None and reference.cell_groups is not None:
         usable = kept[reference.cell_groups] & (reference.cells @ np.isin(np.arange(len(columns)), genes) > 0)
-        rows = _sample_cells(reference.group_types[reference.cell_groups], usable, problem.seed)
+        rows = np.flatnonzero(usable)
+        if not all_cells or scalings.choose(problem, "signed"):
+            rows = _sample_cells(reference.group_types[reference.cell_groups], usable, problem.seed)
         cells, cell_groups = reference.cells[rows][:, genes].astype(np.float32), reference.cell_groups[rows]
         cells.data *= factors[np.repeat(places[cell_groups], np.diff(cells.indptr)), genes[cells.indices]]
         cell_groups = (np.cumsum(kept) - 1)[cell_groups]

@@ -60,7 +60,7 @@ def elastic_net_path(
     parts, spread = np.zeros_like(moments), samples.std(1)
     for penalty in penalties:
         ridge = divide(penalty * (1 - alpha), spread)[:, None, None]
-        parts = non_negative(gram + ridge * overlap, moments - alpha * penalty[:, None], parts)
+        parts = non_negative(gram + ridge * overlap, moments - alpha * penalty[:, None], free=parts > 0)
         yield divide(parts @ signs.T, signature.std(0))
 
 

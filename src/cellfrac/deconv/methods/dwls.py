@@ -7,11 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from cellfrac.compute.least_squares import non_negative, normal_equations, unconstrained
+from cellfrac.compute.least_squares import non_negative, normal_equations
 from cellfrac.deconv.classic.answer import solver
 from cellfrac.deconv.classic.inputs import align
 from cellfrac.deconv.classic.markers import against_the_rest
 from cellfrac.deconv.contract import Method, Problem, Solver
+from cellfrac.progress import track
 
 SIGNATURE_SIZES = range(50, 201)
 SUBSETS = 100
@@ -37,42 +38,62 @@ def _weights(predicted: np.ndarray) -> np.ndarray:
         return (predicted.max(-1, keepdims=True) / predicted) ** 2
 
 
-def _steadiest_cap(
-    signature: np.ndarray, pairs: np.ndarray, subsets: np.ndarray, sample: np.ndarray, weights: np.ndarray
-) -> float:
-    """The cap on the weights, a power of 2, under which fits to random halves of the genes vary least.
+def _eliminate(packed: np.ndarray, types: int) -> np.ndarray:
+    """Solve thousands of small systems in step, which is several times faster than LAPACK on each.
+
+    The first axis of `packed` holds the upper triangle of [S'WS, S'Wb], row after row. It is overwritten.
+    """
+    rows = np.split(packed, np.cumsum(np.arange(types + 1, 2, -1)))
+    for place, row in enumerate(rows):
+        for offset, later in enumerate(rows[place + 1 :], start=1):
+            later -= row[offset] / row[0] * row[offset:]
+    answer = np.empty_like(packed[:types])
+    for place in reversed(range(types)):
+        row = rows[place]
+        answer[place] = (row[-1] - (row[1:-1] * answer[place + 1 :]).sum(0)) / row[0]
+    return answer
+
+
+def steadiest_cap(signature: np.ndarray, subsets: np.ndarray, sample: np.ndarray, weights: np.ndarray) -> float:
+    """The cap on the weights, a power of 2, under which fits to the subsets of genes (genes by 0/1) vary least.
 
     Genes are binned by the first cap that spares them, so one pass over them gives the normal equations of every cap.
     """
     types, doublings = signature.shape[1], np.ceil(np.log2(weights))
     count = int(np.clip(doublings[np.isfinite(doublings)].max(), 1, MOST_DOUBLINGS))
-    order = np.argsort(doublings)
+    caps, order = 2.0 ** np.arange(count), np.argsort(doublings)
     edges = [0, *np.searchsorted(doublings[order], np.arange(count), side="right"), len(order)]
-    terms, chosen = np.hstack([pairs, signature * sample[:, None]])[order], subsets[order].T
-    weighted = terms * np.minimum(weights[order], 2.0**count)[:, None]
-    bins = [slice(*ends) for ends in pairwise(edges)]
-    spared = np.cumsum([chosen[:, genes] @ weighted[genes] for genes in bins[:-1]], axis=0)
-    capped = np.cumsum([chosen[:, genes] @ terms[genes] for genes in bins[:0:-1]], axis=0)[::-1]
-    caps = 2.0 ** np.arange(count)
-    sums = spared + caps[:, None, None] * capped
-    places = np.zeros((types, types), dtype=int)
-    places[np.triu_indices(types)] = np.arange(pairs.shape[1])
-    fits = unconstrained(sums[..., np.maximum(places, places.T)], sums[..., -types:])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        spread = (fits / fits.sum(-1, keepdims=True)).var(1).mean(1)
+    bins = [order[start:stop] for start, stop in pairwise(edges)]
+    columns, (first, second) = np.vstack([signature.T, sample]), np.triu_indices(types, m=types + 1)
+
+    def products(genes: np.ndarray) -> np.ndarray:
+        part = columns[:, genes]
+        return part[first] * part[second]
+
+    packed = np.empty((len(first), count, subsets.shape[1]))
+    spared, capped = np.zeros((2, len(first), subsets.shape[1]))
+    for place, genes in enumerate(bins[:-1]):
+        spared += (products(genes) * weights[genes]) @ subsets[genes]
+        packed[:, place] = spared
+    for place in reversed(range(count)):
+        capped += products(bins[place + 1]) @ subsets[bins[place + 1]]
+        packed[:, place] += caps[place] * capped
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        fits = _eliminate(packed, types)
+        fits /= fits.sum(0)
+        fits = np.compress(np.isfinite(fits[:, 0]).all(0), fits, axis=2)  # a subset may lack a type's every gene
+        spread = fits.var(2).mean(0) if fits.size else np.zeros(count)
     return float(caps[np.nan_to_num(spread, nan=np.inf).argmin()])
 
 
 def fit(signature: np.ndarray, samples: np.ndarray, seed: int = 0) -> np.ndarray:
-    genes, types = signature.shape
+    genes = len(signature)
     halves = np.tile(np.arange(genes)[:, None] < genes // 2, SUBSETS).astype(float)
     subsets = np.random.default_rng(seed).permuted(halves, axis=0)
-    first, second = np.triu_indices(types)
-    pairs = signature[:, first] * signature[:, second]
     amounts = non_negative(*normal_equations(signature, samples))
     rows, caps = np.flatnonzero(amounts.any(1)), np.ones((len(samples), 1))
-    for row in rows:
-        caps[row] = _steadiest_cap(signature, pairs, subsets, samples[row], _weights(signature @ amounts[row]))
+    for row in track(rows, "Choosing the damping"):
+        caps[row] = steadiest_cap(signature, subsets, samples[row], _weights(signature @ amounts[row]))
     for _ in range(ITERATIONS):
         if not rows.size:
             break
