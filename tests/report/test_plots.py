@@ -46,9 +46,9 @@ def test_bars_are_stacked_in_the_types_colours_and_have_their_intervals():
 
 
 def test_types_that_share_a_colour_differ_in_hatching():
-    figure = pl.composition(examples.result(4, ["T", "neuron"]), intervals=False)
+    figure = pl.composition(examples.result(4, ["CD4 T", "neuron"]), intervals=False)
     first, second = figure.axes[0].collections[:2]
-    assert pl.colour_of("T") == pl.colour_of("neuron")
+    assert pl.colour_of("CD4 T") == pl.colour_of("neuron")
     assert first.get_hatch() != second.get_hatch()
 
 

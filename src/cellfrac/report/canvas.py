@@ -16,8 +16,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import Affine2D
 from PIL import Image
+
+from cellfrac.report.palette import repeats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,6 +37,11 @@ MUTED = "#6a737d"
 FAINT = "#e6e9ed"
 ALERT = "#b3261e"
 BRIGHTNESS = (0.3, 0.59, 0.11)  # of red, green and blue
+
+# For the second, third, ... type of one colour in a picture. A ring still shows when points are tiny.
+_RING = Path.make_compound_path(Path.circle(), Path.circle().transformed(Affine2D().scale(-0.55, 0.55)))
+_MARKERS = ("o", _RING, "^", "X", "s", "v")
+_HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
 
 _STYLE = {
     "font.family": "sans-serif",
@@ -145,6 +154,14 @@ def label(name: object, width: int = 32, lines: int = 1) -> str:
 
 def labels(names: Iterable[object], width: int = 32, lines: int = 1) -> list[str]:
     return [label(name, width, lines) for name in names]
+
+
+def markers(types: Iterable[object]) -> list[str | Path]:
+    return [_MARKERS[repeat % len(_MARKERS)] for repeat in repeats(types)]
+
+
+def hatches(types: Iterable[object]) -> list[str]:
+    return [_HATCHES[repeat % len(_HATCHES)] for repeat in repeats(types)]
 
 
 def as_percent(axis: Axis, ticks: int = 4) -> None:

@@ -13,15 +13,13 @@ COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288", "#882255", "#553300"),
     *("#99dd77", "#00eeff", "#999955", "#336633", "#772277", "#8899ff", "#885588", "#ffbbaa", "#665500", "#ee7788"),
 )
-MARKERS = "o^sDvP"
-HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----")
 LIGHT_GREY = "#c4c4c4"
 DARK_GREY = "#6b6b6b"
 _GREYS = {"unknown": LIGHT_GREY, "unassigned": LIGHT_GREY, "other": DARK_GREY}
 
 # Common types have a set colour, chosen so that those of one tissue differ. The rest get one by a hash.
 _COMMON = (
-    "t, cd4 t, t cd4, cd4 positive alpha beta t, beta, type b pancreatic, neuron",
+    "cd4 t, t cd4, cd4 positive alpha beta t, beta, type b pancreatic, neuron",
     "monocyte, cd14 monocyte, classical monocyte, myeloid, acinar, astrocyte",
     "nk, natural killer, delta, pancreatic d, oligodendrocyte",
     "b, gamma, pp, microglia, microglial",
@@ -36,7 +34,7 @@ _COMMON = (
     "macrophage, kupffer",
     "smooth muscle, basophil",
     "plasma, plasmablast",
-    "treg, regulatory t",
+    "t, treg, regulatory t",
     "pdc, plasmacytoid dendritic",
     "platelet, megakaryocyte, adipocyte",
     "mast",
@@ -61,8 +59,9 @@ def _place(words: tuple[str, ...]) -> int:
     # Members of a series ("cluster 7", "clone B") take successive colours, so they never collide.
     last = words[-1] if words else ""
     if last.isdecimal() or len(last) == 1:
-        stem = tuple(word for word in words[:-1] if word not in ("type", "cluster"))
-        return (_hashed(stem) + (int(last[-9:]) if last.isdecimal() else ord(last))) % len(COLOURS)
+        stem = tuple(word for word in words[:-1] if word not in ("type", "cluster", "clone"))
+        step = int(last[-9:]) if last.isdecimal() else ord(last) - ord("a")
+        return (_PLACES.get(stem, _hashed(stem)) + step) % len(COLOURS)
     return _hashed(words)
 
 

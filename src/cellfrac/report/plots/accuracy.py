@@ -9,7 +9,7 @@ import pandas as pd
 
 from cellfrac.compute import metrics
 from cellfrac.report import canvas
-from cellfrac.report.palette import MARKERS, colour_of, repeats
+from cellfrac.report.palette import colour_of
 from cellfrac.report.plots.shares import Types, chosen_types
 
 if TYPE_CHECKING:
@@ -42,9 +42,9 @@ def against_truth(estimate: pd.DataFrame, truth: pd.DataFrame, *, types: Types =
 def draw_agreement(ax: Axes, estimate: pd.DataFrame, truth: pd.DataFrame) -> None:
     """A point for each sample and type, about the line of agreement, with the scores of all of them."""
     rows = np.random.default_rng(0).permutation(len(truth))[:MOST_SAMPLES]
-    for name, repeat in zip(truth.columns, repeats(truth.columns), strict=True):
+    for name, marker in zip(truth.columns, canvas.markers(truth.columns), strict=True):
         points = (table[name].to_numpy()[rows] for table in (truth, estimate))
-        canvas.dots(ax, *points, colour_of(name), marker=MARKERS[repeat % len(MARKERS)])
+        canvas.dots(ax, *points, colour_of(name), marker=marker)
     top = 1.06 * max(truth.max(axis=None), estimate.max(axis=None), 0.01)
     ax.plot([0, top], [0, top], color=canvas.MUTED, linewidth=0.7, linestyle="--", zorder=1)
     ax.set(xlim=(-0.02 * top, top), ylim=(-0.02 * top, top), aspect="equal")

@@ -13,7 +13,7 @@ from matplotlib.patheffects import withStroke
 
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.report import canvas
-from cellfrac.report.palette import HATCHES, colour_of, repeats
+from cellfrac.report.palette import colour_of
 from cellfrac.report.plots.shares import Types, alike_order, by_row, chosen_types, fractions_of, run_means
 
 if TYPE_CHECKING:
@@ -105,8 +105,8 @@ def _bars(ax: Axes, bottom: np.ndarray, top: np.ndarray, spaced: bool, **style: 
 def _draw_stack(ax: Axes, bars: pd.DataFrame, spaced: bool) -> list[Patch | Line2D]:
     tops = bars.cumsum(axis=1)
     keys = []
-    for name, repeat in zip(bars.columns, repeats(bars.columns), strict=True):
-        style = {"facecolor": colour_of(name), "edgecolor": "white", "hatch": HATCHES[repeat % len(HATCHES)]}
+    for name, hatch in zip(bars.columns, canvas.hatches(bars.columns), strict=True):
+        style = {"facecolor": colour_of(name), "edgecolor": "white", "hatch": hatch}
         _bars(ax, (tops[name] - bars[name]).to_numpy(), tops[name].to_numpy(), spaced, **style)
         keys.append(Patch(label=canvas.label(name, 38), linewidth=0, **style))
     ax.set(ylim=(0, max(1, tops.max().max())), ylabel="Share of cells")

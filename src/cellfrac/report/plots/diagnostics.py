@@ -44,11 +44,9 @@ def reference_diagnostics(reference: Reference) -> Figure:
     above, below = figure.subfigures(2, height_ratios=(rows + 1.6, rows + 1.2))
     left, right = above.subplots(1, 2, width_ratios=(min(cells.shape[1], 8) + 1, min(count, 14) + 1))
     size = min(8, 62 * rows / count)
-    _draw_grid(
-        left, np.log10(cells), "Cells in each study", size, "Greys", (0, 2.5 * np.log10(cells.max(axis=None)) + 1)
-    )
+    _draw_grid(left, np.log10(cells), "Cells", size, "Greys", (0, 2.5 * np.log10(cells.max(axis=None)) + 1))
     _print_cells(left, cells, "{:,.0f}", fits=cells.shape[1] <= 8, size=min(size, 7))
-    _draw_grid(right, likeness, "Correlation of mean profiles", size, "YlGnBu", (min(0, likeness.min(axis=None)), 1))
+    _draw_grid(right, likeness, "Correlation of mean profiles", size, "YlGnBu", (likeness.min(axis=None), 1))
     _print_cells(right, likeness, "{:.2f}", fits=count <= 12, size=7)
     right.set_yticks([])
     above.colorbar(right.images[0], ax=right, shrink=min(1, 1.5 / rows), aspect=14).outline.set_visible(False)
@@ -106,6 +104,6 @@ def training_curves(history: pd.DataFrame) -> Figure:
         if f"val_{name}" in history:
             ax.legend()
         ax.set(title=canvas.label(name.replace("_", " ")), xlabel="Epoch")
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         ax.grid(axis="y")
     return figure

@@ -83,7 +83,7 @@ def heat_map(
     if shares:
         canvas.as_percent(bar.ax.yaxis)
     if body[0] / columns >= 0.42 and body[1] / rows >= 0.19:
-        canvas.print_cells(image, cells, ("{:.1%}" if shares else "{:.3f}" if reach < 10 else "{:,.0f}").format)
+        canvas.print_cells(image, cells, ("{:.1%}" if shares else "{:z.3f}" if reach < 10 else "{:,.0f}").format)
 
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if columns <= 24 else {"rotation": 90}
     ax.set_xticks(range(columns), [column_names[k] for k in across], fontsize=min(8, 62 * body[0] / columns), **slant)

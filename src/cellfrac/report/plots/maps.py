@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from cellfrac.deconv.annotation import UNASSIGNED, Annotation
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.errors import InputError
 from cellfrac.report import canvas
-from cellfrac.report.palette import MARKERS, colour_of, repeats
+from cellfrac.report.palette import colour_of
 from cellfrac.report.plots.shares import Types, chosen_types, fractions_of
 
 if TYPE_CHECKING:
@@ -60,8 +60,8 @@ class _Plane:
         ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]) if self.slide else (low[1], high[1]), aspect="equal")
         ax.set_axis_off()
 
-    def draw(self, ax: Axes, rows: np.ndarray, marker: str = "o", **style: object) -> PathCollection:
-        shape = MarkerStyle("s" if self.squares else marker)
+    def draw(self, ax: Axes, rows: np.ndarray, marker: Any = "o", **style: object) -> PathCollection:
+        shape = MarkerStyle("s" if self.squares and marker == "o" else marker)
         flip = -1 if self.slide else 1
         path = shape.get_path().transformed(shape.get_transform() + Affine2D().scale(1, flip).scale(self.diameter))
         spots = PathCollection([path], offsets=self.points[rows], offset_transform=ax.transData, linewidths=0, **style)
@@ -205,15 +205,17 @@ def _draw_labels(plane: _Plane, labels: pd.Series, whole: pd.Series) -> Figure:
         plane.frame(axes[0])
     ax = axes[-1]
     plane.frame(ax, faded=True)
-    markers = pd.Series([MARKERS[repeat % len(MARKERS)] for repeat in repeats(counts.index)], index=counts.index)
+    markers = dict(zip(counts.index, canvas.markers(counts.index), strict=True))
     colours = labels.map({name: colour_of(name) for name in counts.index}).to_numpy()
-    for marker in markers.unique():
-        rows = np.flatnonzero(labels.map(markers) == marker)
+    for marker in dict.fromkeys(markers.values()):
+        rows = np.flatnonzero(labels.isin([name for name, own in markers.items() if own is marker]))
         plane.draw(ax, rows, marker, facecolors=list(colours[rows]))
     if not plane.slide:
         for name in labels.value_counts().index.drop([UNASSIGNED, pooled], errors="ignore"):
             _name_cloud(ax, name, plane.points[(labels == name).to_numpy()])
-    keys = [Line2D([], [], linestyle="", marker=marker, color=colour_of(name)) for name, marker in markers.items()]
+    keys = [
+        Line2D([], [], ls="", marker=marker, ms=8, mew=0, color=colour_of(name)) for name, marker in markers.items()
+    ]
     names = [f"{canvas.label(name)}  {count / len(whole):.1%}" for name, count in counts.items()]
     ax.legend(keys, names, loc="center left", bbox_to_anchor=(1.02, 0.5))
     return figure
