@@ -17,7 +17,10 @@ from typing import IO, Any
 import pyarrow as pa
 
 from cellfrac.errors import InputError
+from cellfrac.storage import limits
 
+_CODECS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
+_ZSTANDARD = b"\x28\xb5\x2f\xfd"
 _COMPRESSED = r"\.(gz|bz2|xz|zst|zip)$"
 _SUFFIXES = r"(\.(tsv|csv|txt|tab|gct|xlsx?|xlsm|ods|parquet|pq|h5ad|h5|hdf5|loom|zarr|mtx|sf))+$"
 
@@ -86,11 +89,24 @@ def open_bytes(place: str) -> Iterator[IO[bytes]]:
         raw.seek(0)
         if magic.startswith(b"PK\x03\x04"):
             yield _only_member(raw, place)
-        elif magic.startswith(b"\x28\xb5\x2f\xfd"):
+        elif magic.startswith(_ZSTANDARD):
             yield io.BufferedReader(pa.CompressedInputStream(raw, "zstd"))
         else:
-            codecs: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
-            yield next((codec.open(raw) for start, codec in codecs.items() if magic.startswith(start)), raw)
+            yield next((codec.open(raw) for start, codec in _CODECS.items() if magic.startswith(start)), raw)
+
+
+def is_compressed(place: str) -> bool:
+    with open_raw(place) as raw:
+        return raw.read(6).startswith((b"PK\x03\x04", _ZSTANDARD, *_CODECS))
+
+
+def read_all(file: IO[bytes], place: str) -> bytes:
+    """The whole of a file that must be held in memory, within the limit for those."""
+    parts, size = [], 0
+    while part := file.read(2**24):
+        parts.append(part)
+        limits.check(size := size + len(part), "bytes of a file that is read whole", place)
+    return b"".join(parts)
 
 
 def _only_member(raw: IO[bytes], place: str) -> IO[bytes]:

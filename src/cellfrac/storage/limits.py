@@ -8,7 +8,7 @@ LIMITS = {
     "columns in a text table": 1_000_000,
     "bytes in a line": 64 * 2**20,
     "bytes of text": 64 * 2**30,
-    "bytes of a workbook or side table": 2**30,
+    "bytes of a file that is read whole": 2**30,
     "values held in memory": 2_000_000_000,
     "one-sample files": 100_000,
 }

@@ -28,7 +28,6 @@ from cellfrac.storage.text_fields import (
     to_numbers,
 )
 
-_SMALL = "bytes of a workbook or side table"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _GUARDED = re.compile(r"'+[=+\-@\t\r]")
 
@@ -68,11 +67,7 @@ def read_table(
 
 def _text_rows(place: str) -> tuple[list[list[str]], str]:
     with files.open_bytes(place) as file:
-        parts, size = [], 0
-        while part := file.read(2**24):
-            parts.append(part)
-            limits.check(size := size + len(part), _SMALL, place)
-        content = b"".join(parts).decode("utf-8-sig")
+        content = files.read_all(file, place).decode("utf-8-sig")
     separator = find_separator(content[: 2**20].splitlines()[:200])
     return split_rows(content, separator), separator
 
@@ -83,7 +78,11 @@ def workbook_rows(place: str) -> list[list[str]]:
 
     with files.open_bytes(place) as file:
         if zipfile.is_zipfile(file):
-            limits.check(sum(member.file_size for member in zipfile.ZipFile(file).infolist()), _SMALL, place)
+            limits.check(
+                sum(member.file_size for member in zipfile.ZipFile(file).infolist()),
+                "bytes of a file that is read whole",
+                place,
+            )
         file.seek(0)
         try:
             book = CalamineWorkbook.from_filelike(file)
@@ -121,11 +120,11 @@ def _frame(rows: list[list[str]], place: str, header_words: Collection[str]) -> 
         raise InputError(f"In {place}, the row {long[0]!r} has {len(long)} fields and the header {len(header)}.")
     cells = np.array([(row + [""] * len(header))[: len(header)] for row in body], object).reshape(-1, len(header))
     kept = [at for at, name in enumerate(header) if name or any(cells[:, at])]
-    names = [_unguarded(header[at]) for at in kept]
+    names = [unguarded(header[at]) for at in kept]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{place} has more than one column named {repeated[0]!r}.")
     return pd.DataFrame(
-        {name: [_unguarded(field) for field in cells[:, at]] for name, at in zip(names, kept, strict=True)},
+        {name: [unguarded(field) for field in cells[:, at]] for name, at in zip(names, kept, strict=True)},
         dtype=object,
     )
 
@@ -168,7 +167,7 @@ def _typed(column: pd.Series, separator: str, place: str, frame: pd.DataFrame) -
     return pd.Series(numbers.astype(np.int64) if whole else numbers, column.index)
 
 
-def _unguarded(field: str) -> str:
+def unguarded(field: str) -> str:
     return field[1:] if field.startswith("'") and _GUARDED.match(field) else field
 
 
