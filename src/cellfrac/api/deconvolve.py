@@ -75,7 +75,7 @@ def pose(
         mixtures=read_dataset(mixtures, kind=kind, units=units, species=species, layer=layer, gene_map=gene_map),
         model=model,
         store=store,
-        rna_per_cell=_read_rna_per_cell(rna_per_cell),
+        rna_per_cell=read_rna_per_cell(rna_per_cell),
         types=_split_types(types),
         transform=transform,
         normalise=normalise,
@@ -121,7 +121,7 @@ def _split_types(types: str | Sequence[str] | None) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _read_rna_per_cell(choice: Any) -> Any:
+def read_rna_per_cell(choice: Any) -> Any:
     if choice is None:
         return None
     if isinstance(choice, str) and choice.lower() in ("measured", "reference"):

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -42,3 +47,23 @@ def module_of(array: Any) -> ModuleType:
 
 def to_host(array: Any) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.get()
+
+
+@cache
+def _thread_controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def core_pool() -> Iterator[ThreadPoolExecutor]:
+    """A thread a core, with BLAS held to one. Off the main thread, a server or Dask already shares out the cores."""
+    alone = threading.current_thread() is threading.main_thread()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with _thread_controller().limit(limits=1) if alone else nullcontext():
+        pool = ThreadPoolExecutor(cores if alone else 1)
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)

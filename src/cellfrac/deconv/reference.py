@@ -25,7 +25,7 @@ class Reference:
     genes: pd.Index  # the union over studies
     species: Species
     terms: dict[str, str | None]  # type -> Cell Ontology id, in reporting order
-    studies: pd.DataFrame  # indexed by name; columns `units` and `kind` ("cells", or "bulk" for profiles)
+    studies: pd.DataFrame  # indexed by name; columns `units`, `tissue` and `kind` ("cells", or "bulk" for profiles)
     measured: np.ndarray  # studies by genes, bool
     groups: pd.DataFrame  # columns `study`, `donor`, `type`, `label` (the study's own), `cells`
     sums: np.ndarray  # groups by genes, float32

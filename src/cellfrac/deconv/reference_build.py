@@ -110,7 +110,10 @@ def _one_study(study: Dataset, groups: pd.DataFrame, sums: np.ndarray) -> Refere
         genes=study.genes,
         species=study.species,
         terms=dict.fromkeys(groups["label"]),
-        studies=pd.DataFrame({"units": [study.units], "kind": [study.kind]}, index=[study.name]),
+        studies=pd.DataFrame(
+            {"units": study.units, "kind": study.kind, "tissue": str(study.info.get("tissue") or "")},
+            index=[study.name],
+        ),
         measured=np.ones((1, len(study.genes)), bool),
         groups=groups.assign(study=study.name, type=groups["label"]),
         sums=sums.astype(np.float32),
@@ -134,8 +137,11 @@ def join_references(parts: Sequence[Reference], *, label_map: Any = None) -> Ref
         return np.concatenate(wide)
 
     groups = pd.concat([part.groups for part in parts], ignore_index=True)
+    studies = pd.concat([part.studies for part in parts])
     mapping = labels.harmonise(
-        {study: rows["type"].unique() for study, rows in groups.groupby("study", sort=False)}, label_map=label_map
+        {study: _cells_by_type(rows, studies["kind"][study]) for study, rows in groups.groupby("study", sort=False)},
+        label_map=label_map,
+        tissues=studies["tissue"].to_dict(),
     )
     mapped = mapping.set_index(["study", "label"]).reindex(pd.MultiIndex.from_frame(groups[["study", "type"]]))
     groups["type"] = mapped["type"].to_numpy()
@@ -145,7 +151,7 @@ def join_references(parts: Sequence[Reference], *, label_map: Any = None) -> Ref
         genes=union,
         species=species,
         terms={name: term if isinstance(term, str) else None for name, term in named[["type", "type_term"]].to_numpy()},
-        studies=pd.concat([part.studies for part in parts]),
+        studies=studies,
         measured=spread([part.measured for part in parts]),
         groups=groups,
         sums=spread([part.sums for part in parts]),
@@ -156,10 +162,23 @@ def join_references(parts: Sequence[Reference], *, label_map: Any = None) -> Ref
     return _without_untyped(reference)
 
 
+def _cells_by_type(groups: pd.DataFrame, kind: str) -> Any:
+    return groups.groupby("type", sort=False)["cells"].sum().to_dict() if kind == "cells" else list(groups["type"])
+
+
 def in_species(reference: Reference, species: Any) -> Reference:
     if reference.species == species:
         return reference
-    return replace(reference, genes=genes.translate(reference.genes, reference.species, species), species=species)
+    note = (
+        f"The {reference.species} genes of {', '.join(reference.studies.index)} were read as their {species} orthologs."
+    )
+    return replace(
+        reference,
+        genes=genes.translate(reference.genes, reference.species, species),
+        species=species,
+        notes=(*reference.notes, note),
+        provenance={**reference.provenance, "translated_from": reference.species},
+    )
 
 
 def _named_apart(parts: list[Reference]) -> list[Reference]:

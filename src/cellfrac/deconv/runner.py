@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import cellfrac
+from cellfrac.compute.backend import core_pool
 from cellfrac.deconv.contract import OPTIONS, Estimate, Method, Problem, Solver
 from cellfrac.deconv.reference_build import in_species
 from cellfrac.deconv.result import UNKNOWN, Result
@@ -48,6 +49,8 @@ def prepare(method: Method, problem: Problem) -> Solver:
             raise InputError(f"The reference has one cell type, {reference.types[0]!r}; it needs at least two.")
         problem = replace(problem, reference=in_species(reference, problem.mixtures.species))
     solver = method.prepare(problem)
+    if problem.reference is not None:
+        solver = replace(solver, notes=(*problem.reference.notes, *solver.notes))
     if problem.types is None or list(solver.terms)[: len(problem.types)] == list(problem.types):
         return solver
     terms, membership = grouping(solver.terms, problem.types)
@@ -99,6 +102,15 @@ def solve_block(solver: Solver, block: Matrix, genes: pd.Index) -> Estimate:
     return Estimate(**tables, reasons=reasons, figures=figures)
 
 
+def in_parts(solve_part: Callable[[Matrix], Estimate], block: Matrix, rows: int) -> Estimate:
+    """Solve a block `rows` at a time, on all cores."""
+    starts = range(0, block.shape[0], rows)
+    if len(starts) == 1:
+        return solve_part(block)
+    with core_pool() as pool:
+        return concatenate(list(pool.map(lambda start: solve_part(block[start : start + rows]), starts)))
+
+
 def concatenate(estimates: Sequence[Estimate]) -> Estimate:
     """Blocks from `solve_block` as one. A block of failed rows alone lacks the optional tables."""
 
@@ -144,7 +156,7 @@ def assemble(method: Method, problem: Problem, solver: Solver, estimates: Sequen
         rna_fractions=table(whole.rna_fractions),
         samples=pd.DataFrame({"status": status, "reason": whole.reasons, **whole.figures}, index=index),
         coordinates=mixtures.coordinates,
-        notes=(*mixtures.notes, *(problem.reference.notes if problem.reference else ()), *solver.notes),
+        notes=(*mixtures.notes, *solver.notes),
         provenance=_provenance(method, problem, solver),
     )
 
