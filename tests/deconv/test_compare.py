@@ -121,6 +121,18 @@ def test_shuffled_phenotypes_give_five_percent(options):
     assert 0.033 < (p_values < 0.05).mean() < 0.067
 
 
+@pytest.mark.parametrize("groups", [["x"], ["x", "y"]])
+@pytest.mark.parametrize("covariates", ["", "age"])
+def test_a_rare_type_in_a_small_group_is_no_discovery(groups, covariates):
+    # Two samples of 105 have the type. That one is among the five cases happens one time in eleven.
+    fractions, phenotype = cohort(105)
+    fractions["e"] = np.isin(np.arange(105), [0, 50]) * 0.01
+    phenotype["arm"] = ["case"] * 5 + list(np.resize(groups, 100))
+    assert stats.mannwhitneyu(fractions["e"][:5], fractions["e"][5:]).pvalue < 0.005
+    table = compare(fractions, phenotype, by="arm", covariates=covariates, baseline="x").table
+    assert table.loc[["e"], "p_value"].min() > 0.03
+
+
 def test_zeros_and_a_solvers_near_zeros_are_the_same():
     fractions, phenotype = cohort()
     fractions["never"] = 0.0

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 MOST_PERMUTED = 8  # samples; with so few, approximate p-values are far off
+LEAST_SKEW = 0.25  # with less, the usual approximations hold
 MOST_EXACT = 200  # samples; beyond this the exact rank-sum distribution is slow, and the normal one as good
 
 
@@ -101,6 +102,36 @@ def permuted_spearman_p(shares: np.ndarray, values: np.ndarray) -> np.ndarray:
     orders = np.array(list(permutations(_standardised(ranks(values)))))
     sizes = (np.abs(orders @ column) for column in _standardised(ranks(shares)).T)
     return np.array([np.mean(size >= size[0] - 1e-9) for size in sizes])
+
+
+def _scores(responses: np.ndarray, tested: np.ndarray, covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each tested column's standard score with each response, and its exact skewness over all permutations."""
+    basis, count = span(covariates), len(responses)
+    x, y = (_standardised(table - basis @ (basis.T @ table)) for table in (tested, responses))
+    skews = np.outer((x**3).sum(0), (y**3).sum(0)) * count * np.sqrt(count - 1) / (count - 2)
+    return x.T @ y * np.sqrt(count - 1), skews
+
+
+def _long_tail_p(scores: np.ndarray, skews: np.ndarray) -> np.ndarray:
+    tails = stats.pearson3.sf(np.abs(scores), np.abs(skews))
+    return np.where((np.abs(skews) > LEAST_SKEW) & (skews * scores > 0), np.minimum(2 * tails, 1), 0)
+
+
+def lopsided_p(responses: np.ndarray, tested: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """The least p-value that a skewed statistic supports, from Pearson's type III curve; 0 if it is not skewed.
+
+    When a type is mostly zero and a group is small, one or two samples decide a rank statistic, and the usual
+    approximations give p-values that are orders of magnitude too small.
+    """
+    return _long_tail_p(*_scores(responses, tested, covariates))
+
+
+def lopsided_joint_p(responses: np.ndarray, members: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """The same for all groups together: that of the group that stands out most, times the number of groups."""
+    scores, skews = _scores(responses, members.astype(float), covariates)
+    p_values = _long_tail_p(scores, skews)
+    least = np.where(p_values > 0, p_values, 2 * stats.norm.sf(np.abs(scores))).min(0) * members.shape[1]
+    return np.where(p_values[np.abs(scores).argmax(0), np.arange(len(least))] > 0, np.minimum(least, 1), 0)
 
 
 def log_odds(shares: np.ndarray, floor: float) -> np.ndarray:

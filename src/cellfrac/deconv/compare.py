@@ -177,16 +177,23 @@ def _rank_tests(
     """The test's name, its figures (contrasts by types), and the p-values of all groups together if over two."""
     shares = comparison.shares.to_numpy()
     varying = np.where(np.ptp(shares, axis=0) > 0, 1, np.nan)
-    fit = association.regress(*map(association.ranks, (shares, tested, covariates)))
-    adjusted, p_values = bool(comparison.covariates), fit.p_values
+    ranked = [association.ranks(table) for table in (shares, tested, covariates)]
+    fit = association.regress(*ranked)
+    adjusted = bool(comparison.covariates)
     if comparison.is_trend:
+        p_values = np.maximum(fit.p_values, association.lopsided_p(*ranked))
         if not adjusted and len(shares) <= association.MOST_PERMUTED:
             p_values = association.permuted_spearman_p(shares, tested[:, 0])
         figures = {"samples": np.full(shares.shape[1], len(shares)), "mean": shares.mean(0), "rho": fit.correlations}
         return "partial Spearman" if adjusted else "Spearman", figures | {"p_value": p_values * varying}, None
-    first, *others = groups = [shares[comparison.positions == code] for code in range(tested.shape[1] + 1)]
-    if not adjusted:
-        p_values = np.array([association.rank_sum_p(other, first) for other in others])
+
+    members = comparison.positions[:, None] == np.arange(tested.shape[1] + 1)
+    first, *others = groups = [shares[rows] for rows in members.T]
+    p_values = fit.p_values if adjusted else np.array([association.rank_sum_p(other, first) for other in others])
+    for place, column in enumerate(tested.T):
+        pair = members[:, 0] | members[:, place + 1]
+        least = association.lopsided_p(association.ranks(shares[pair]), column[pair, None], ranked[2][pair])
+        p_values[place] = np.maximum(p_values[place], least[0])
     figures = {
         "samples": np.repeat([len(first) + len(other) for other in others], shares.shape[1]),
         "baseline_mean": np.tile(first.mean(0), len(others)),
@@ -195,5 +202,6 @@ def _rank_tests(
     }
     overall = None
     if len(groups) > 2:
-        overall = (fit.joint_p_values if adjusted else association.kruskal_p(groups)) * varying
+        least = association.lopsided_joint_p(ranked[0], members, ranked[2])
+        overall = np.maximum(fit.joint_p_values if adjusted else association.kruskal_p(groups), least) * varying
     return "rank regression t" if adjusted else "Wilcoxon rank-sum", figures, overall

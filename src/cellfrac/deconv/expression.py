@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from cellfrac.deconv.reference import Reference
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SUFFIXES = (".h5ad", ".parquet", ".tsv", ".csv")
@@ -102,6 +105,7 @@ class Expression:
             elif suffix == ".parquet":
                 self.to_frame().rename(columns=str).to_parquet(draft)
             else:
+                log.info("Writing text. For many genes, .h5ad and .parquet are much quicker.")
                 write_table(self.to_frame(), draft)
         return Path(path)
 

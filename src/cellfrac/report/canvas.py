@@ -144,9 +144,12 @@ def label(name: object, width: int = 32, lines: int = 1) -> str:
     """Users' text as it is drawn: printable, not read as maths, and cut in the middle if it is too long."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     width = round(width / (1 + 0.35 * sum(map(str.isupper, text)) / max(len(text), 1)))  # capitals are wider
-    parts = textwrap.wrap(text, width) if lines > 1 else [text]
+    parts = [text]
+    if lines > 1 and len(text) > width:
+        parts = textwrap.wrap(text.replace("_", "_ "), width)  # so that a line may end at an underscore
     if len(parts) > lines:
         parts = [*parts[: lines - 1], " ".join(parts[lines - 1 :])]
+    parts = [part.replace("_ ", "_") for part in parts] if len(parts) > 1 else [text]
     tail = width // 2
     parts = [part if len(part) <= width else f"{part[: width - tail - 1]}…{part[-tail:]}" for part in parts]
     return "\n".join(parts).replace("$", r"\$")

@@ -99,20 +99,22 @@ def _found(comparison: Comparison) -> list[Block | str | None]:
 
 
 def _finding(comparison: Comparison, name: str) -> str:
-    test, best = comparison.overall.loc[name], comparison.contrasts.loc[[name]].iloc[0]
+    test = comparison.overall.loc[name]
     figures = f"{significance('p', test['p_value'])}, {significance('q', test['q_value'])}"
     if comparison.is_trend:
-        direction = "rises" if best["rho"] > 0 else "falls"
-        return f"{name} {direction} with {comparison.by} (\N{GREEK SMALL LETTER RHO} = {best['rho']:.2f}, {figures})."
-    baseline, *others = comparison.values.cat.categories
-    group = others[comparison.contrast_names.index(best["contrast"])]
-    means = f"{percent(best['mean'])} in {group} and {percent(best['baseline_mean'])} in {baseline}"
-    return f"{name} averages {means} ({figures}{' over all groups' * (len(others) > 1)})."
+        direction = "rises" if test["rho"] > 0 else "falls"
+        return f"{name} {direction} with {comparison.by} (\N{GREEK SMALL LETTER RHO} = {test['rho']:.2f}, {figures})."
+    means = comparison.shares[name].groupby(comparison.values, observed=True).mean().sort_values()
+    low, high = (f"{means.index[end]} ({percent(means.iloc[end])})" for end in (0, -1))
+    if len(means) == 2:
+        return f"{name} is higher on average in {high} than in {low}; {figures}."
+    return f"{name} is highest on average in {high} and lowest in {low}; {figures}."
 
 
 def _tables(comparison: Comparison) -> list[Block]:
     rows = comparison.contrasts.rename_axis("Cell type")
-    single = len(comparison.contrast_names) == 1
+    baseline, *others = [None] if comparison.is_trend else comparison.values.cat.categories
+    rows = rows.assign(contrast=rows["contrast"].map(dict(zip(comparison.contrast_names, others, strict=False))))
 
     # The effect of one unit of a phenotype such as age in days needs more decimals.
     typical = rows["log2_odds_ratio"].abs().max()
@@ -122,12 +124,13 @@ def _tables(comparison: Comparison) -> list[Block]:
         form = "\N{NO-BREAK SPACE}".join(["{0:+z.{3}f}", "({1:z.{3}f},", "{2:z.{3}f})"])
         return [None if np.isnan(row[0]) else form.format(*row, digits) for row in rows[list(columns)].to_numpy()]
 
-    names = {"baseline_mean": "Baseline mean", "mean": "Mean", "rho": "\N{GREEK SMALL LETTER RHO}", "p_value": "p"}
-    names = ({} if single else {"contrast": "Contrast"}) | names | {"q_value": "q"}
+    names = {"contrast": "Group"} if len(others) > 1 else {}
+    names |= {"mean": f"Mean in {others[0]}" if len(others) == 1 else "Mean", "baseline_mean": f"Mean in {baseline}"}
+    names |= {"rho": "\N{GREEK SMALL LETTER RHO}", "p_value": "p", "q_value": "q"}
     table = rows.filter(names).rename(columns=names)
     table["log2 odds ratio (95% interval)"] = with_interval("log2_odds_ratio", "lower", "upper")
     table["log2 against the median type"] = with_interval("log2_relative", "relative_lower", "relative_upper")
-    formats = {"Baseline mean": percent, "Mean": percent, names["rho"]: "{:z.2f}".format}
+    formats = {names["baseline_mean"]: percent, names["mean"]: percent, names["rho"]: "{:z.2f}".format}
     formats |= dict.fromkeys("pq", lambda value: f"{value:.2g}" if value >= 1e-300 else "< 1e-300")
     return pages.split_table(table, "The other tests", formats=formats, swatches=True, strong=table["q"] < SIGNIFICANT)
 

@@ -15,7 +15,9 @@ COLOURS = (
 )
 LIGHT_GREY = "#c4c4c4"
 DARK_GREY = "#6b6b6b"
-_GREYS = {"unknown": LIGHT_GREY, "unassigned": LIGHT_GREY, "other": DARK_GREY}
+# By first word: what is left over, and the statuses of a fit.
+_NOT_TYPES = {"other": DARK_GREY, "poor": COLOURS[1], "failed": COLOURS[8]}
+_NOT_TYPES |= dict.fromkeys(("unknown", "unassigned", "ok"), LIGHT_GREY)
 
 # Common types have a set colour, chosen so that those of one tissue differ. The rest get one by a hash.
 _COMMON = (
@@ -72,7 +74,7 @@ def _hashed(words: tuple[str, ...]) -> int:
 def colour_of(name: object) -> str:
     """The colour of a cell type, as "#rrggbb". Letter case, plurals, punctuation and the word "cell" do not matter."""
     words = tuple(_words(str(name)))
-    return _GREYS.get(" ".join(words[:1])) or COLOURS[_place(words)]
+    return _NOT_TYPES.get(" ".join(words[:1])) or COLOURS[_place(words)]
 
 
 def palette(names: Iterable[object]) -> dict[object, str]:

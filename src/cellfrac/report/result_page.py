@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -76,7 +77,7 @@ def _summary(result: Result) -> pd.DataFrame:
 
 def _pictures(result: Result, noun: str) -> list[Block]:
     cut = " The 12 most abundant types are drawn." if len(result.types) > 13 else ""
-    if result.coordinates is not None and noun != "cell":
+    if _is_slide(result):
         return [
             pages.picture(plots.spatial(result, dominant=True), f"The largest type in each {noun}."),
             pages.picture(plots.spatial(result), f"Each type's share of the cells, on its own scale.{cut}"),
@@ -112,11 +113,22 @@ def trust_section(result: Result) -> Section:
     if len(table) <= 15:
         return Section(title, [meaning, pages.table(table)])
     # Reasons that differ only in their figures are one kind.
-    kinds = table.groupby(["Status", table["Reason"].str.replace(r"[\d.,]*\d", "0", regex=True)])["Reason"]
+    kinds = table.groupby(["Status", table["Reason"].str.replace(r"-?[\d.,]*\d", "0", regex=True)])["Reason"]
     tally = pd.DataFrame({f"{noun.capitalize()}s": kinds.size(), "Reason, as given for the first": kinds.first()})
     tally = tally.droplevel(1).sort_values(tally.columns[0], ascending=False)
     listing = pages.table(table, fold=f"The {noun}s by name", most_rows=MOST_LISTED)
-    return Section(title, [meaning, pages.table(tally, most_rows=15), listing])
+    return Section(title, [meaning, pages.table(tally, most_rows=15), listing, _doubts_map(result)])
+
+
+def _doubts_map(result: Result) -> Block | None:
+    if not _is_slide(result):
+        return None
+    statuses = pd.get_dummies(result.samples["status"].str.replace("_", " "), dtype=float)
+    return pages.picture(plots.spatial(replace(result, fractions=statuses), dominant=True), "Where they lie.")
+
+
+def _is_slide(result: Result) -> bool:
+    return result.coordinates is not None and wording.noun_of(result.provenance) != "cell"
 
 
 def methods(result: Result) -> str:

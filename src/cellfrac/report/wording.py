@@ -73,7 +73,7 @@ def method_sentences(provenance: Mapping[str, Any], subject: str) -> str:
     text = f"{subject}{data} were estimated with cellfrac {provenance.get('cellfrac_version', cellfrac.__version__)}"
     if (method := provenance.get("method")) not in (None, "cellfrac"):
         text += f", method {method}"
-    if citation := provenance.get("citation"):
+    if (citation := provenance.get("citation")) and citation != "cellfrac":
         text += f" ({citation.rstrip('.')})"
     if model := provenance.get("model"):
         text += f", using the model {model}"

@@ -116,7 +116,7 @@ def effects(comparison: Comparison, *, types: Types = None) -> Figure:
     shown = list(comparison.overall.index[:30]) if types is None else chosen_types(comparison.shares, types, 0)
     contrasts = comparison.contrast_names[:MOST_CONTRASTS]
     columns = 4 if len(contrasts) > 2 else 2 if len(contrasts) > 1 else 1.7
-    figure, axes = canvas.panels(len(contrasts), columns=columns, height=0.23 * len(shown) + 0.7, sharex=True)
+    figure, axes = canvas.panels(len(contrasts), columns=columns, height=0.23 * len(shown) + 0.7)
     places = np.arange(len(shown))
     colours = np.array([colour_of(name) for name in shown], dtype=object)
     for ax, contrast in zip(axes, contrasts, strict=True):
@@ -131,7 +131,6 @@ def effects(comparison: Comparison, *, types: Types = None) -> Figure:
         ax.set_title(canvas.label(contrast, int(76 / columns), 3), loc="center")
         ax.grid(axis="y")
         ax.tick_params(axis="y", length=0)
-        ax.tick_params(axis="x", labelbottom=True)
         ax.xaxis.set_major_locator(MaxNLocator(int(12 / columns) + 1, steps=[1, 2, 5, 10]))
         ax.spines["left"].set_visible(False)
     figure.supxlabel("log2 odds ratio, the type against all the rest")

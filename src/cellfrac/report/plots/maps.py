@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PathCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgb
 from matplotlib.image import imread
@@ -53,20 +54,20 @@ class _Plane:
         low, high = self.points.min(0) - 1.5 * self.diameter, self.points.max(0) + 1.5 * self.diameter
         if self.image is not None:
             if faded:
-                ax.imshow(np.atleast_3d(self.image)[..., :3].mean(2), cmap="gray", alpha=0.45)
+                ax.imshow(np.atleast_3d(self.image)[..., :3].mean(2), cmap="gray", alpha=0.3)
             else:
                 ax.imshow(self.image, cmap="gray")
         # An image's rows run downwards, and so do a slide's coordinates.
         ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]) if self.slide else (low[1], high[1]), aspect="equal")
         ax.set_axis_off()
 
-    def draw(self, ax: Axes, rows: np.ndarray, marker: Any = "o", **style: object) -> PathCollection:
+    def draw(self, ax: Axes, rows: np.ndarray, marker: Any = "o", **style: object) -> None:
         shape = MarkerStyle("s" if self.squares and marker == "o" else marker)
         flip = -1 if self.slide else 1
         path = shape.get_path().transformed(shape.get_transform() + Affine2D().scale(1, flip).scale(self.diameter))
         spots = PathCollection([path], offsets=self.points[rows], offset_transform=ax.transData, linewidths=0, **style)
         spots.set(transform=AffineDeltaTransform(ax.transData), rasterized=True, antialiased=not self.squares)
-        return ax.add_collection(spots, autolim=False)
+        ax.add_collection(spots, autolim=False)
 
 
 def colour_map(name: str) -> Colormap:
@@ -178,10 +179,14 @@ def _draw_values(plane: _Plane, table: pd.DataFrame, *, shares: bool) -> Figure:
         top = max(np.nanquantile(values, 0.995), 0.01) if shares else np.nanmax(values)
         rows = np.arange(len(values)) if plane.slide else np.argsort(values)
         plane.frame(ax, faded=True)
-        colours = {"cmap": colour_map(name) if shares else "viridis", "norm": Normalize(0 if shares else None, top)}
-        spots = plane.draw(ax, rows, array=values[rows], **colours)
-        ax.set_title(canvas.label(name, 104 // columns, 2), loc="center", fontsize=8.5)
-        bar = figure.colorbar(spots, cax=ax.inset_axes((0.2, -0.05, 0.6, 0.03)), orientation="horizontal")
+        scale = Normalize(0 if shares else np.nanmin(values), top)
+        colours = {"cmap": colour_map(name) if shares else "viridis", "norm": scale}
+        # The tissue shows through where a type is scarce.
+        opacity = None if plane.image is None else np.clip(np.nan_to_num(values[rows]) / (0.25 * top), 0, 1)
+        plane.draw(ax, rows, array=values[rows], alpha=opacity, **colours)
+        ax.set_title(canvas.label(name, 96 // columns, 2), loc="center", fontsize=8.5)
+        below = ax.inset_axes((0.2, -0.05, 0.6, 0.03))
+        bar = figure.colorbar(ScalarMappable(**colours), cax=below, orientation="horizontal")
         bar.outline.set_visible(False)
         bar.ax.tick_params(labelsize=7)
         if shares:
@@ -217,7 +222,8 @@ def _draw_labels(plane: _Plane, labels: pd.Series, whole: pd.Series) -> Figure:
         Line2D([], [], ls="", marker=marker, ms=8, mew=0, color=colour_of(name)) for name, marker in markers.items()
     ]
     names = [f"{canvas.label(name)}  {count / len(whole):.1%}" for name, count in counts.items()]
-    ax.legend(keys, names, loc="center left", bbox_to_anchor=(1.02, 0.5))
+    title = "Share of spots" if plane.slide else None
+    figure.legend(keys, names, loc="outside right center", title=title, title_fontsize=8, alignment="left")
     return figure
 
 
