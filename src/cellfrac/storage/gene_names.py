@@ -6,6 +6,7 @@ import calendar
 import re
 from collections.abc import Callable
 from datetime import date, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,13 +40,31 @@ class Resolved(NamedTuple):
 
 def resolve(names: pd.Index, *, symbols: pd.Index | None = None, species: Species | None = None) -> Resolved:
     """Current symbols for `names`. `symbols`, a file's second column of names, stands in where they are unknown."""
-    text = pc.utf8_trim(as_text(names), " \t\"'\N{NO-BREAK SPACE}")
+    return _resolve(_Names(as_text(names)), None if symbols is None else _Names(as_text(symbols)), species)
+
+
+class _Names:
+    """Names as the key of a cache: a service, or a folder of samples, brings the same list again and again."""
+
+    def __init__(self, text: pa.Array) -> None:
+        self.text = text
+
+    def __hash__(self) -> int:
+        return hash((len(self.text), *self.text[:3].to_pylist()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Names) and self.text.equals(other.text)
+
+
+@lru_cache(maxsize=8)
+def _resolve(names: _Names, symbols: _Names | None, species: Species | None) -> Resolved:
+    text = pc.utf8_trim(names.text, " \t\"'\N{NO-BREAK SPACE}")
     species = species or find_species(text)
     rows = _rows(text, species)
     # A version would keep two files' copies of an unlisted Ensembl id apart.
     kept = pc.replace_substring_regex(text, r"^(ENS[A-Z]*G\d{11})\.\d+$", r"\1") if (rows < 0).any() else text
     if symbols is not None and (rows < 0).any():
-        second = pc.utf8_trim_whitespace(as_text(symbols))
+        second = pc.utf8_trim_whitespace(symbols.text)
         stand_ins = _rows(second, species)
         taken = np.isin(stand_ins, rows[rows >= 0])
         blank = pc.is_in(second, pa.array(["", "nan", "NA", "None", "<NA>", "-"])).to_numpy(zero_copy_only=False)
@@ -81,18 +100,21 @@ def find_species(text: pa.Array) -> Species:
 
 def count_genes(names: pd.Index) -> float:
     """About how many of these are beyond doubt names of genes, for telling which way round a table is."""
-    sample = _sample(as_text(names), _SAMPLED)
-    if not len(sample):
-        return 0
+    return _count_genes(_Names(as_text(names[:: max(1, len(names) // _SAMPLED)])), len(names)) if len(names) else 0
+
+
+@lru_cache(maxsize=32)
+def _count_genes(names: _Names, total: int) -> float:
+    sample = names.text
     if _matching(sample, r"^\d{1,9}$").all():
         numbers = np.sort(sample.cast(pa.int64()).to_numpy())
-        if numbers[-1] - numbers[0] < 2 * len(names):
+        if numbers[-1] - numbers[0] < 2 * total:
             return 0
     found = _matching(name_keys(sample), rf"ENS[A-Z]*G\d{{11}}|{_TRANSCRIPT}|^ILMN-\d|\d(-[A-Z])?-AT$")
     for species in ("human", "mouse"):
         if found.mean() < 0.5:
             found = found | (_rows(sample, species, loosely=False) >= 0)  # type: ignore[arg-type]
-    return found.mean() * len(names) if found.mean() >= 0.15 else 0
+    return found.mean() * total if found.mean() >= 0.15 else 0
 
 
 def _rows(text: pa.Array, species: Species, *, loosely: bool = True) -> np.ndarray:

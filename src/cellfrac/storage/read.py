@@ -101,6 +101,12 @@ def read_dataset(
     )
 
 
+def read_part(source: Any, *, units: str | None = None, gene_map: Any = None) -> Raw:
+    """One file of a list, parsed and picklable, so that workers can share the reading. `read_dataset` joins such parts."""
+    request = Request(None, parse_units(units).units, None if gene_map is None else gene_names.read_gene_map(gene_map))
+    return _open(source, request)
+
+
 def _study_name(place: str) -> str:
     """The file's name, or that of the nearest folder that Cell Ranger did not name."""
     generic = r"outs|matrix|binned_outputs|square_\d+um|(filtered|raw)_(feature_bc_matrix|gene_bc_matrices(_h5)?)|\.*"
@@ -114,6 +120,8 @@ def _open(source: Any, request: Request) -> Raw:
         if not source:
             raise InputError("No file was given.")
         return many.join(source, lambda one: _open(one, request))
+    if isinstance(source, Raw):
+        return replace(source, notes=list(source.notes))
     if isinstance(source, pd.Series):
         source = source.to_frame("sample" if source.name is None else source.name)
     if isinstance(source, pd.DataFrame):
@@ -126,7 +134,8 @@ def _open(source: Any, request: Request) -> Raw:
         )
     place = files.locate(os.fspath(source))
     with files.explained(place):
-        return _open_folder(place, request) if files.is_folder(place) else _open_file(place, request)
+        raw = _open_folder(place, request) if files.is_folder(place) else _open_file(place, request)
+    return replace(raw, place=place)
 
 
 def _open_folder(place: str, request: Request) -> Raw:

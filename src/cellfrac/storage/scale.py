@@ -57,7 +57,7 @@ def count_step(row: np.ndarray) -> float | None:
         near = levels <= levels[0] + 12 * step
         multiples = levels[near] / step
         fitting = (np.abs(multiples - np.rint(multiples)) < 0.04) & (multiples > 0.5)
-        if fitting.sum() >= 3 and repeats[near][fitting].sum() > 0.7 * repeats[near].sum():
+        if len(np.unique(np.rint(multiples[fitting]))) >= 3 and repeats[near][fitting].sum() > 0.7 * repeats[near].sum():
             return float(step)
     return None
 

@@ -97,7 +97,7 @@ def read_stored(container: Container, request: Request) -> Raw:
         what = f"a cellfrac {kind['kind']}, not expression data" if isinstance(kind, dict) else "not AnnData"
         raise InputError(f"{place} is {what}: it has no obs and var.")
     paths = {"X": "X", "raw": "raw/X"} | {
-        name: f"layers/{name}" for name in (root["layers"] if "layers" in root else ())
+        name: f"layers/{name}" for name in (root.get("layers", ()))
     }
     paths = {name: path for name, path in paths.items() if _holds_matrix(root, path)}
     name = choose_matrix({name: (lambda at=at: _peek(root[at])) for name, at in paths.items()}, request.layer, place)  # type: ignore[misc]
@@ -137,7 +137,7 @@ def _holds_matrix(root: Any, path: str) -> bool:
 
 
 def _texts(root: Any) -> Iterator[tuple[str, Any]]:
-    for name in root["uns"] if "uns" in root else ():
+    for name in root.get("uns", ()):
         if name.lower() in _FACTS and getattr(node := root["uns"][name], "shape", None) == ():
             yield name, decoded(node[()]).item()
 

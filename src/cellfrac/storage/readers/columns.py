@@ -112,7 +112,8 @@ def read_frame(frame: pd.DataFrame, request: Request, place: str) -> Raw:
         numbers = pd.to_numeric(column.astype(object), errors="coerce")
         if (bad := numbers.isna() & column.notna()).any():
             raise InputError(
-                f"In {place}, column {headers[at]!r} has {column[bad].iloc[0]!r} at {bad.idxmax()!r}, which is not a number."
+                f"In {place}, column {headers[at]!r} has {column[bad].iloc[0]!r} at {bad.idxmax()!r}, "
+                "which is not a number."
             )
         frame.isetitem(at, numbers)
         numeric[at] = True

@@ -189,7 +189,7 @@ class _Parser:
             [part for column in numbers.columns for part in column.chunks] or [pa.array([], pa.string())]
         )
         marked = fields.filter(pc.match_substring_regex(fields, "[.,]"))
-        if self.decimal is None and len(marked) or any("," in field for field in marked[:1000].to_pylist()):
+        if (self.decimal is None and len(marked)) or any("," in field for field in marked[:1000].to_pylist()):
             self.decimal = find_decimal(
                 map(str.strip, pc.unique(marked)[:100_000].to_pylist()), self.layout.separator, self.place
             )

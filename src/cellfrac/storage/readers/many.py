@@ -64,10 +64,7 @@ def join(sources: Sequence[Any], read: Callable[[Any], Raw]) -> Raw:
         if parts and part.names.equals(parts[0].names):
             part.names, part.symbols = parts[0].names, parts[0].symbols
         parts.append(replace(part, source=part.source[0 : len(part.obs)], values=0))
-    places = [
-        str(source) if isinstance(source, str) or hasattr(source, "__fspath__") else f"table {at + 1}"
-        for at, source in enumerate(sources)
-    ]
+    places = [part.place for part in parts]
     _refuse_mixed_units(parts, places)
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     if any(part.names is not parts[0].names for part in parts):

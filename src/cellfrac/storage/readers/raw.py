@@ -27,6 +27,7 @@ class Raw:
     obs: pd.DataFrame
     names: pd.Index
     symbols: pd.Index | None = None
+    place: str = "a table"
     values: int = 0
     units: Units | None = None
     kind: Kind | None = None
@@ -53,8 +54,11 @@ def genes_are_rows(rows: pd.Index, columns: pd.Index, request: Request, *, other
         mapped = [max(side.isin(names).sum() for _, names in request.gene_map.items()) for side in sides]
         if max(mapped) >= 5:
             return mapped[0] >= mapped[1]
-    # A few samples named C1, C2 and C3 are not complement genes.
-    known = [count if count >= 10 else 0 for count in map(count_genes, sides)]
+    known = [0.0, 0.0]
+    for side in sorted((0, 1), key=lambda side: -len(sides[side])):
+        # A few samples named C1, C2 and C3 are not complement genes.
+        if len(sides[side]) > max(9, *known) and (count := count_genes(sides[side])) >= 10:
+            known[side] = count
     if known[0] != known[1]:
         return known[0] > known[1]
     if otherwise is not None:

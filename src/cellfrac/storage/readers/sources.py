@@ -6,6 +6,7 @@ import io
 import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -182,6 +183,6 @@ class Sparse(Stored):
 
         genes = even_edges(self.shape[1], int(self.shape[1] * BLOCK_VALUES / 2 / max(1, self.values)))
         strips = [
-            self._lines(int(left), int(right))[:, start:stop] for left, right in zip(genes, genes[1:], strict=False)
+            self._lines(int(left), int(right))[:, start:stop] for left, right in pairwise(genes)
         ]
         return vstack(strips, format="csr").T.tocsr()
