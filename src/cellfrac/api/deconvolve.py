@@ -17,6 +17,7 @@ from cellfrac.deconv import registry, runner
 from cellfrac.deconv.contract import Method, Problem
 from cellfrac.deconv.result import Result
 from cellfrac.errors import InputError
+from cellfrac.phrases import split_names
 from cellfrac.storage.read import read_dataset
 from cellfrac.storage.store import StoreLike
 from cellfrac.storage.tables import read_table
@@ -115,10 +116,9 @@ def _choose_method(name: str | None, *, has_reference: bool, has_model: bool) ->
 def _split_types(types: str | Sequence[str] | None) -> tuple[str, ...] | None:
     if types is None:
         return None
-    names = [name.strip() for name in (types.split(",") if isinstance(types, str) else types)]
-    if not any(names):
+    if not (names := split_names(types)):
         raise InputError("--types names no type.")
-    return tuple(dict.fromkeys(filter(None, names)))
+    return tuple(names)
 
 
 def read_rna_per_cell(choice: Any) -> Any:

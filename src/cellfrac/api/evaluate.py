@@ -10,7 +10,7 @@ import pandas as pd
 
 from cellfrac.compute import metrics
 from cellfrac.deconv.result import UNKNOWN, Result
-from cellfrac.deconv.result_files import read_result
+from cellfrac.deconv.result_files import numeric_columns, read_result
 from cellfrac.errors import InputError
 from cellfrac.storage import labels, ontology
 from cellfrac.storage.tables import read_table
@@ -78,14 +78,14 @@ def _shared_samples(result: Result, truth: pd.DataFrame) -> pd.DataFrame:
         raise InputError("Sample names repeat, so estimates cannot be paired with the truth.")
     if not truth.index.isin(samples).any() and truth.columns.isin(samples).any():
         truth = truth.T
-    shared = truth[truth.index.isin(samples)].select_dtypes("number")
+    shared = truth[truth.index.isin(samples)]
     if not len(shared):
         raise InputError(
             f"No sample is in both tables. The estimate has {list(samples[:3])}; the truth has {list(truth.index[:3])}."
         )
     if len(shared) < len(truth):
         log.info(f"{len(truth) - len(shared):,} samples of the truth have no estimate and are left out.")
-    if (shared < 0).any(axis=None):
+    if ((shared := numeric_columns(shared, "the truth")) < 0).any(axis=None):
         raise InputError("The truth holds a negative share.")
     return shared
 

@@ -79,10 +79,11 @@ def _built_location(source: Any, store: StoreLike) -> str | None:
 
 
 def _read_study(source: Any, label_key: str | None, donor_key: str | None, metadata: Any) -> Dataset:
-    study = read_dataset(source, label_key=label_key, donor_key=donor_key, metadata=metadata)
-    if "label" in study.obs:
-        return replace(study, kind="cells")
-    return study if study.kind == "bulk" else read_dataset(source, kind="cells", donor_key=donor_key)
+    study = read_dataset(source, label_key=label_key, donor_key=donor_key, metadata=metadata, require_labels=True)
+    if study.kind == "spots":
+        study = read_dataset(source, kind="cells", donor_key=donor_key, metadata=metadata, require_labels=True)
+    # --units describes the mixtures, so the reader's hint does not hold here.
+    return replace(study, notes=tuple(note.replace(" (--units overrides)", "") for note in study.notes))
 
 
 def build_reference(
@@ -91,6 +92,7 @@ def build_reference(
     output: str | Path | None = None,
     name: str | None = None,
     query: Any = None,
+    snapshot: str | None = None,
     store: StoreLike = None,
     **options: Any,
 ) -> Reference:
@@ -105,10 +107,10 @@ def build_reference(
             raise InputError(f"A reference's name ends in .zarr, which {place} does not.")
         check_replaceable(place, KIND)
     sources = list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
-    if query is not None or not sources:
+    if query is not None or snapshot or not sources:
         from cellfrac.storage.corpus import Corpus, Query
 
-        matching = Corpus(open_store(store)).select(query or Query())
+        matching = Corpus(open_store(store)).select(query or Query(), snapshot=snapshot)
         if not matching:
             raise InputError("No study in the store matches. Name files, or add studies with `cellfrac corpus add`.")
         sources += matching

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cellfrac.cli import options
+from cellfrac.cli import corpus, options
 from cellfrac.cli.terminal import note, say, show_table
 
 app = typer.Typer()
@@ -52,6 +52,10 @@ def deconvolve(
     from cellfrac.storage.atomic import refuse_overwriting_inputs
 
     check_output(output)
+    if report:
+        from cellfrac.api.report import check_report_path, write_report
+
+        check_report_path(report)
     refuse_overwriting_inputs(
         [*output_paths(output), report], [*mixtures, *(reference or ()), gene_map, label_map, metadata, rna_per_cell]
     )
@@ -81,8 +85,6 @@ def deconvolve(
     )
     result.write(output)
     if report:
-        from cellfrac.api.report import write_report
-
         write_report(result, report)
     show_table(result.fractions.rename_axis(None), max_rows=SHOWN_SAMPLES)
     for line in result.verdicts():
@@ -102,6 +104,14 @@ def build(
     donor_key: options.DonorKeyOption = None,
     label_map: options.LabelMapOption = None,
     metadata: options.MetadataOption = None,
+    tissue: corpus.TissueOption = None,
+    type_: corpus.TypeOption = None,
+    species: corpus.SpeciesOption = None,
+    origin: corpus.OriginOption = None,
+    disease: corpus.DiseaseOption = None,
+    study: corpus.StudyOption = None,
+    approved: corpus.ApprovedOption = False,
+    snapshot: corpus.SnapshotOption = None,
     store: options.StoreOption = None,
     device: options.DeviceOption = "auto",
     seed: options.SeedOption = 0,
@@ -111,8 +121,15 @@ def build(
 
     if not output and not name:
         raise typer.BadParameter("Give -o NAME.zarr, or --name to keep the reference in the store.")
+    query = None
+    if any(terms := (tissue, type_, species, origin, disease, study)) or approved:
+        from cellfrac.storage.corpus import Query
+
+        query = Query.of(*terms, approved=approved)
     reference = build_reference(
         sources or (),
+        query=query,
+        snapshot=snapshot,
         output=output,
         name=name,
         label_key=label_key,

@@ -67,6 +67,7 @@ class Solver:
     solve: Callable[[Matrix], Estimate]
     notes: tuple[str, ...] = ()
     provenance: dict[str, Any] = field(default_factory=dict)
+    refine: Callable[[Estimate], Estimate] | None = None  # a last step over all rows at once
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def summarise(study: Dataset, quota: int, seed: int) -> Reference:
     from scipy.sparse import csr_matrix, vstack
 
     groups, group_of_cell = _group_cells(study)
-    sampled = _sample_cells(study.obs["label"], quota, seed)
+    sampled = sample_cells(study.obs["label"], quota, seed)
     sums = np.zeros((len(groups), len(study.genes)))
     kept = []
     for place, block in track(study.blocks(), f"Reading {study.name}", -(-len(study) // study.block_rows)):
@@ -83,7 +83,8 @@ def _check_type_count(count: int, study: Dataset) -> None:
         )
 
 
-def _sample_cells(cell_labels: pd.Series, quota: int, seed: int) -> np.ndarray:
+def sample_cells(cell_labels: pd.Series, quota: int, seed: int) -> np.ndarray:
+    """A mask of up to `quota` random cells of each label."""
     lots = pd.Series(np.random.default_rng(seed).random(len(cell_labels)))
     return (lots.groupby(cell_labels.to_numpy()).rank() <= quota).to_numpy()
 

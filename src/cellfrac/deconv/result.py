@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 UNKNOWN = "unknown"
+NUCLEI = "n_nuclei"
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +40,11 @@ class Result:
         return list(self.lower.columns)
 
     @property
+    def cells(self) -> pd.DataFrame | None:
+        """Cells of each type in each spot, where the input gave `n_nuclei`."""
+        return self.fractions.mul(self.samples[NUCLEI], axis=0) if NUCLEI in self.samples else None
+
+    @property
     def details(self) -> pd.DataFrame:
         """One row a sample and type."""
         samples, types = self.lower.shape
@@ -50,6 +56,7 @@ class Result:
                 "lower": self.lower.to_numpy().ravel(),
                 "upper": self.upper.to_numpy().ravel(),
                 "rna_fraction": self.rna_fractions.to_numpy().ravel(),
+                **({} if (cells := self.cells) is None else {"cells": cells[self.types].to_numpy().ravel()}),
             }
         )
 

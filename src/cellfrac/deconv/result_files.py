@@ -44,7 +44,8 @@ def output_paths(location: str | Path) -> list[Path]:
     path = Path(location)
     if path.suffix.lower() in (".h5ad", ".zarr"):
         return [path]
-    return [path, *(path.with_suffix(f".{part}{path.suffix}") for part in ("details", "samples"))]
+    tables = [path.with_suffix(f".{part}{path.suffix}") for part in ("details", "samples")]
+    return [path, *tables, path.with_suffix(".provenance.json")]
 
 
 def write_result(result: Result, location: str | Path) -> list[Path]:
@@ -60,13 +61,11 @@ def write_result(result: Result, location: str | Path) -> list[Path]:
         if suffix == ".h5ad":
             _to_anndata(result).write_h5ad(drafts[0])
             return paths
-        tables = (result.fractions.copy(deep=False), result.details.set_index("sample"), _with_coordinates(result))
-        for table, draft in zip(tables, drafts, strict=True):
-            if suffix == ".parquet":
-                table.attrs = _facts(result)
-                table.to_parquet(draft)
-            else:
-                write_table(table, draft)
+        tables = (result.fractions, result.details.set_index("sample"), _with_coordinates(result))
+        write = pd.DataFrame.to_parquet if suffix == ".parquet" else write_table
+        for table, draft in zip(tables, drafts[:-1], strict=True):
+            write(table, draft)
+        drafts[-1].write_text(json.dumps(_facts(result), indent=1))
     return paths
 
 
@@ -128,7 +127,7 @@ def read_result(source: str | Path | pd.DataFrame | Result) -> Result:
     if isinstance(source, Result):
         return source
     if isinstance(source, pd.DataFrame):
-        return _from_tables(source, None, None, "the table")
+        return _from_tables(source, None, None, {}, "the table")
     suffix = Path(source).suffix.lower()
     if suffix == ".zarr":
         return _read_zarr(source)
@@ -137,18 +136,30 @@ def read_result(source: str | Path | pd.DataFrame | Result) -> Result:
     if suffix == ".h5ad":
         return _read_h5ad(Path(source))
     read: Callable[[Path], pd.DataFrame] = pd.read_parquet if suffix == ".parquet" else read_table
-    fractions, details, samples = (read(path) if path.exists() else None for path in output_paths(source))
-    return _from_tables(fractions, details, samples, source)
+    *tables, beside = output_paths(source)
+    fractions, details, samples = (read(path) if path.exists() else None for path in tables)
+    return _from_tables(fractions, details, samples, json.loads(beside.read_text()) if beside.exists() else {}, source)
+
+
+def numeric_columns(table: pd.DataFrame, name: str | Path) -> pd.DataFrame:
+    """A table of shares without its columns of remarks. A stray word among numbers is an error."""
+    numbers = table.apply(pd.to_numeric, errors="coerce")
+    stray = numbers.isna() & table.notna()
+    for column in table.columns[stray.any() & numbers.notna().any()]:
+        row = stray[column].argmax()
+        raise InputError(f"In {name}, {table[column].iloc[row]!r} at {table.index[row]}, {column} is not a number.")
+    if pd.to_numeric(table.index.to_series(), errors="coerce").between(0, 1, inclusive="neither").any():
+        raise InputError(f"The first column of {name} holds shares; it must name the samples.")
+    if (numbers := numbers.loc[:, ~stray.any()]).empty:
+        raise InputError(f"{name} is not a table of fractions, samples by types: it has no column of numbers.")
+    return numbers
 
 
 def _from_tables(
-    fractions: pd.DataFrame, details: pd.DataFrame | None, samples: pd.DataFrame | None, name: str | Path
+    fractions: pd.DataFrame, details: pd.DataFrame | None, samples: pd.DataFrame | None, facts: Any, name: str | Path
 ) -> Result:
-    facts = fractions.attrs
-    text = [column for column in fractions if not pd.api.types.is_numeric_dtype(fractions[column])]
-    if text or fractions.empty:
-        cause = f"its column {text[0]!r} is not numbers" if text else "it is empty"
-        raise InputError(f"{name} is not a table of fractions, samples by types: {cause}.")
+    fractions = numeric_columns(fractions, name)
+    fractions = fractions.rename(columns=lambda column: UNKNOWN if str(column).lower() == UNKNOWN else str(column))
     types = [column for column in fractions if column != UNKNOWN]
     # Files beside a table that was since edited no longer describe it.
     if samples is None or not samples.index.equals(fractions.index):
@@ -158,12 +169,13 @@ def _from_tables(
             judged = samples.reindex(fractions.index).fillna({"status": judged["status"]})
         samples = judged
     shape = (len(fractions), len(types))
-    matching = details is not None and np.array_equal(details["cell_type"].astype(str), np.tile(types, shape[0]))
-    matching = matching and details is not None and details.index.equals(fractions.index.repeat(shape[1]))
-    by_type = {
-        attribute: details[column].to_numpy(float).reshape(shape) if matching and details is not None else np.nan
-        for attribute, column in _BY_TYPE.items()
-    }
+    by_type: dict[str, Any] = dict.fromkeys(_BY_TYPE, np.nan)
+    if (
+        details is not None
+        and details.index.equals(fractions.index.repeat(shape[1]))
+        and np.array_equal(details["cell_type"].astype(str), np.tile(types, shape[0]))
+    ):
+        by_type = {attribute: details[column].to_numpy(float).reshape(shape) for attribute, column in _BY_TYPE.items()}
     return _rebuilt(fractions.astype(float), by_type, samples, facts, name)
 
 

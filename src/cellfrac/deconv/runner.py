@@ -14,7 +14,7 @@ import cellfrac
 from cellfrac.compute.backend import core_pool
 from cellfrac.deconv.contract import OPTIONS, Estimate, Method, Problem, Solver
 from cellfrac.deconv.reference_build import in_species
-from cellfrac.deconv.result import UNKNOWN, Result
+from cellfrac.deconv.result import NUCLEI, UNKNOWN, Result
 from cellfrac.deconv.screening import faults
 from cellfrac.errors import InputError
 from cellfrac.progress import track
@@ -136,6 +136,8 @@ def concatenate(estimates: Sequence[Estimate]) -> Estimate:
 def assemble(method: Method, problem: Problem, solver: Solver, estimates: Sequence[Estimate]) -> Result:
     """The result for all of the problem's mixtures, from their blocks in order."""
     whole = concatenate(estimates)
+    if solver.refine is not None and whole.lower is not None:
+        whole = solver.refine(whole)
     mixtures = problem.mixtures
     index = mixtures.obs.index.rename("sample")
     known = 1.0 if whole.unknown is None else 1 - whole.unknown[:, None]
@@ -149,12 +151,13 @@ def assemble(method: Method, problem: Problem, solver: Solver, estimates: Sequen
         fractions[UNKNOWN] = whole.unknown
     statuses = np.array(["ok", "poor_fit", "failed"], dtype=object)
     status = statuses[np.where(np.isnan(whole.fractions[:, 0]), 2, whole.reasons != "")]
+    nuclei = {NUCLEI: pd.to_numeric(mixtures.obs[NUCLEI], errors="coerce").to_numpy()} if NUCLEI in mixtures.obs else {}
     return Result(
         fractions=fractions,
         lower=table(whole.lower),
         upper=table(whole.upper),
         rna_fractions=table(whole.rna_fractions),
-        samples=pd.DataFrame({"status": status, "reason": whole.reasons, **whole.figures}, index=index),
+        samples=pd.DataFrame({"status": status, "reason": whole.reasons, **whole.figures, **nuclei}, index=index),
         coordinates=mixtures.coordinates,
         notes=(*mixtures.notes, *solver.notes),
         provenance=_provenance(method, problem, solver),

@@ -101,8 +101,13 @@ def _typical_level(values: np.ndarray) -> np.ndarray:
 
 
 def prepare(problem: Problem) -> Solver:
+    solver = solver_for(problem, basis_of(problem))
+    provenance = solver.basis.provenance | solver.sums.provenance | {"fitted_genes": len(solver.fitted)}
+    return Solver(solver.basis.terms, solver, solver.sums.notes, provenance)
+
+
+def solver_for(problem: Problem, basis: Basis) -> BulkSolver:
     assert problem.reference is not None
-    basis = basis_of(problem)
     types = len(basis.sizes)
     markers = gene_choice.marker_genes(basis.levels, basis.variance, gene_choice.MARKERS_PER_TYPE)
     fitted = np.concatenate([markers, gene_choice.steady_genes(basis.levels, markers)])
@@ -124,7 +129,7 @@ def prepare(problem: Problem) -> Solver:
     information = robust_fit.information_at(design, even)[:types, :types]
     sums = intervals.Sums.of(basis, information)
     is_array = problem.mixtures.units == "array"
-    solver = BulkSolver(
+    return BulkSolver(
         basis=basis,
         design=design,
         fitted=fitted,
@@ -139,4 +144,3 @@ def prepare(problem: Problem) -> Solver:
         is_counted=not is_array and has_trends,
         device=problem.device,
     )
-    return Solver(basis.terms, solver, sums.notes, basis.provenance | sums.provenance | {"fitted_genes": len(fitted)})

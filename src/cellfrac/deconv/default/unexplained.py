@@ -26,7 +26,7 @@ USUAL_SCATTER = 0.35
 
 @dataclass(frozen=True)
 class Gauge:
-    """Two signs of missing types: known markers fall short of the genes that all cells share, and other genes appear."""
+    """Two signs of missing types: known markers fall short of the genes that all cells share; other genes appear."""
 
     levels: np.ndarray  # genes by components: the types, then the generic cell
     gene_scatter: np.ndarray

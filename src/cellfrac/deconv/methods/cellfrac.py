@@ -7,11 +7,16 @@ from cellfrac.errors import InputError
 
 
 def _prepare(problem: Problem) -> Solver:
-    if problem.neighbours and problem.mixtures.coordinates is None:
-        raise InputError(f"--neighbours needs positions, and {problem.mixtures.name} has none.")
-    from cellfrac.deconv.default import bulk
+    mixtures = problem.mixtures
+    if problem.neighbours and (mixtures.kind == "bulk" or mixtures.coordinates is None):
+        raise InputError(f"--neighbours needs spots with positions, which {mixtures.name} does not hold.")
+    if mixtures.kind == "bulk":
+        from cellfrac.deconv.default import bulk
 
-    return bulk.prepare(problem)
+        return bulk.prepare(problem)
+    from cellfrac.deconv.default import spots
+
+    return spots.prepare(problem)
 
 
 METHOD = Method(
