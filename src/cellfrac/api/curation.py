@@ -13,7 +13,7 @@ import pandas as pd
 
 from cellfrac.api.derived import TRANSFER, cells_at, chosen_records, cluster_names, cluster_table, update_page
 from cellfrac.compute.toolkit import Toolkit, toolkit_for
-from cellfrac.deconv.reference_build import _sample_cells as sample_cells
+from cellfrac.deconv.reference_build import sample_cells
 from cellfrac.errors import InputError
 from cellfrac.model.teachers import gather_teachers
 from cellfrac.progress import track
@@ -196,7 +196,7 @@ def import_labels(study: str, table: Any, *, store: StoreLike = None) -> pd.Data
 
 def _edited_rows(table: Any, study: str) -> tuple[str, pd.Series]:
     """Whether the table is of cells or clusters, and the labels in it that differ from those exported."""
-    frame = read_table(table, index=False, text=True).astype(object).fillna("").astype(str)
+    frame = read_table(table, index=False, text=True).astype("string").fillna("")
     frame = frame.rename(columns=lambda name: str(name).strip().lower().replace(" ", "_")).map(str.strip)
     level = next((name for name in ("cell", "cluster") if name in frame), None)
     if level is None or "label" not in frame or frame.columns.has_duplicates:

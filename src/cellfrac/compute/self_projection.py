@@ -63,12 +63,18 @@ def self_projection(points: np.ndarray, types: np.ndarray, seed: int = 0) -> tup
     return consistent, log_odds
 
 
-def most_confident(types: np.ndarray, studies: np.ndarray, consistent: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+def most_confident(
+    types: np.ndarray, studies: np.ndarray, clusters: np.ndarray, consistent: np.ndarray, log_odds: np.ndarray
+) -> np.ndarray:
     """Marks each type's most confident self-consistent cells; for a type with none, its most confident cells.
 
-    Studies take turns. Otherwise the most extreme study fills a type, and its batch effect passes for the type's own.
+    Studies take turns, and a study's places go to its clusters by their sizes. Otherwise the most extreme study or
+    state fills a type, and its quirks pass for the type's own.
     """
-    cells = pd.DataFrame({"type": types, "study": studies, "doubt": -log_odds})
+    cells = pd.DataFrame({"type": types, "study": studies, "cluster": clusters, "doubt": -log_odds})
     cells = cells[consistent | ~np.isin(types, types[consistent])].sort_values("doubt", kind="stable")
+    states = cells.groupby(["type", "study", "cluster"])
+    cells["quantile"] = (states.cumcount() + 0.5) / states["doubt"].transform("size")
+    cells = cells.sort_values("quantile", kind="stable")
     cells = cells.assign(turn=cells.groupby(["type", "study"]).cumcount()).sort_values("turn", kind="stable")
     return np.isin(np.arange(len(types)), cells.groupby("type").head(CELLS_PER_TYPE).index)

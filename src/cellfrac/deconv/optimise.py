@@ -69,14 +69,15 @@ def optimise(reference: Reference, *, device: str = "auto", seed: int = 0) -> Re
 
     samples = reference.groups.groupby(["study", "donor"]).ngroup().to_numpy()[reference.cell_groups]
     points = integration.merge_batches(axes.project(counts), samples[rows], toolkit)
+    clusters = integration.leiden_clusters(toolkit.graph(points, NEIGHBOURS), RESOLUTION, toolkit)
+    consistent, log_odds = self_projection(points, given[rows], seed)
+    # A cell that the classifier recognises keeps its label, whatever its cluster: naive CD8 T cells lie among CD4.
     types = given.copy()
-    if len(reference.studies) > 1:
-        clusters = integration.leiden_clusters(toolkit.graph(points, NEIGHBOURS), RESOLUTION, toolkit)
-        types[rows] = reconcile(given[rows], clusters, studies[rows])
-
-    consistent, log_odds = self_projection(points, types[rows], seed)
+    types[rows] = np.where(consistent, given[rows], reconcile(given[rows], clusters, studies[rows]))
+    if (types != given).any():
+        consistent, log_odds = self_projection(points, types[rows], seed)
     fates[rows[~consistent]] = INCONSISTENT
-    fates[rows[most_confident(types[rows], studies[rows], consistent, log_odds)]] = KEPT
+    fates[rows[most_confident(types[rows], studies[rows], clusters, consistent, log_odds)]] = KEPT
 
     cells = reference.groups.iloc[reference.cell_groups].reset_index(drop=True)
     cells = cells.assign(given=cells["type"], type=np.array(reference.types, object)[types], fate=fates)
