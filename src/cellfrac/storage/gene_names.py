@@ -93,7 +93,7 @@ def find_species(text: pa.Array) -> Species:
 
     def fit(species: Species) -> tuple[float, int]:
         exact = (positions(sample, column(species, "symbol")) >= 0).sum()
-        return (_rows(sample, species, loosely=False) >= 0).sum() + 0.5 * exact, species == "human"
+        return (_rows(sample, species, loosely=False) >= 0).sum() + 0.1 * exact, species == "human"
 
     return max(("human", "mouse"), key=fit)  # type: ignore[arg-type]
 

@@ -16,9 +16,9 @@ from cellfrac.storage.label_words import phrase_of, words_of
 SPELLINGS = Path(__file__).with_name("data") / "label_spellings.tsv"
 
 _NO_LABEL = re.compile(
-    r"|n ?a|nan|n ?d|none|null|missing|unknown|unassigned|unlabell?ed|unannotated|unclassified|undefined|undetermined"
-    r"|unidentified|not (assigned|applicable|available|determined)|excluded|filtered|removed?|low (quality|qc)|debri"
-    r"|(.* )?(doublet|multiplet)( .*)?"
+    r"(|n ?a|nan|n ?d|none|null|missing|unknown|unassigned|unlabell?ed|unannotated|unclassified|undefined|undetermined"
+    r"|unidentified|not (assigned|applicable|available|determined)|excluded|filtered|removed?|low (quality|qc)|debri)"
+    r"( \d+)?|(.* )?(doublet|multiplet)( .*)?"
 )
 # The ontology gives each of these words to one term, but authors use them for others too.
 _AMBIGUOUS = frozenset(

@@ -14,7 +14,7 @@ import pandas as pd
 
 from cellfrac.errors import InputError
 from cellfrac.storage import ontology
-from cellfrac.storage.label_terms import is_no_label, read_labels, term_of, terms_of
+from cellfrac.storage.label_terms import Reading, is_no_label, read_labels, term_of, terms_of
 from cellfrac.storage.label_words import words_of
 from cellfrac.storage.tables import read_table
 
@@ -81,20 +81,32 @@ def harmonise(
     """
     counts = {study: _count(labels) for study, labels in labels_by_study.items()}
     read_as = _apply_map(counts, label_map)
+    cells: dict[str, Counter[str]] = {study: Counter() for study in counts}
+    for (study, label), name in read_as.items():
+        cells[study][name] += counts[study][label]
+    readings = _shared({study: read_labels(cells[study], (tissues or {}).get(study)) for study in counts})
     groups, terms = [], {}
     for study, labels in counts.items():
-        renamed: Counter[str] = Counter()
-        for label, cells in labels.items():
-            renamed[read_as[study, label]] += cells
-        readings = read_labels(renamed, (tissues or {}).get(study))
-        terms[study] = {name: reading.term for name, reading in readings.items() if reading}
-        groups += _groups(study, renamed, readings, counted=max(labels.values(), default=0) > 1)
+        terms[study] = {name: reading.term for name, reading in readings[study].items() if reading}
+        groups += _groups(study, cells[study], readings[study], counted=max(labels.values(), default=0) > 1)
     types = _name_types(_join(groups))
     rows = [
         (study, label, terms[study].get(name), *types.get((study, name), (None, None)))
         for (study, label), name in read_as.items()
     ]
     return pd.DataFrame(rows, columns=["study", "label", "term", "type", "type_term"], dtype=object)
+
+
+def _shared(readings: dict[str, dict[str, Reading | None]]) -> dict[str, dict[str, Reading | None]]:
+    """A word that one study's context leaves open takes the one meaning that the others give it."""
+    meanings: dict[tuple[str, ...], set[Reading]] = {}
+    for label, reading in (pair for study in readings.values() for pair in study.items()):
+        meanings.setdefault(words_of(label), set()).update([reading] if reading else [])
+    agreed = {words: found.pop() for words, found in meanings.items() if len(found) == 1}
+    return {
+        study: {label: reading or agreed.get(words_of(label)) for label, reading in labels.items()}
+        for study, labels in readings.items()
+    }
 
 
 def _count(labels: Iterable[str]) -> dict[str, int]:
@@ -136,7 +148,9 @@ def _read_label_map(label_map: Any) -> dict[tuple[str, tuple[str, ...]], str]:
     return rules
 
 
-def _groups(study: str, cells: Mapping[str, int], readings: Mapping[str, Any], *, counted: bool) -> list[_Group]:
+def _groups(
+    study: str, cells: Mapping[str, int], readings: Mapping[str, Reading | None], *, counted: bool
+) -> list[_Group]:
     groups: dict[Any, _Group] = {}
     for label, reading in readings.items():
         if is_no_label(label):

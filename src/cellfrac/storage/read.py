@@ -94,17 +94,21 @@ def read_dataset(
     )
     if not isinstance(raw.source, OnDisk):
         rows = rows[0 : len(raw.obs)]
-    note = f"{name}: {'; '.join([*raw.notes, finding.note])}{'' if stated.units else ' (--units overrides)'}."
+    note = f"{name}: {'; '.join([*raw.notes, finding.note])}{'' if stated.units or found_kind == 'cells' else ' (--units overrides)'}."
     info = raw.info | {"normalised": finding.units not in ("counts", "umi")}
     return Dataset(
         name, rows, raw.obs, merger.genes, finding.units, found_kind, found_species, raw.coordinates, (note,), info
     )
 
 
-def read_part(source: Any, *, units: str | None = None, gene_map: Any = None) -> Raw:
-    """One file of a list, parsed and picklable, so that workers can share the reading. `read_dataset` joins such parts."""
-    request = Request(None, parse_units(units).units, None if gene_map is None else gene_names.read_gene_map(gene_map))
-    return _open(source, request)
+def sample_files_of(place: str) -> list[str] | None:
+    """The files of samples in a folder; None for a file, a Zarr store or 10x output."""
+    is_plain_folder = files.is_folder(place) and not _is_zarr(place) and not tenx.find_matrix(place)
+    return many.sample_files(place) if is_plain_folder else None
+
+
+def _is_zarr(folder: str) -> bool:
+    return bool({"zarr.json", ".zgroup", ".zarray"} & set(files.names_in(folder)))
 
 
 def _study_name(place: str) -> str:
@@ -120,8 +124,6 @@ def _open(source: Any, request: Request) -> Raw:
         if not source:
             raise InputError("No file was given.")
         return many.join(source, lambda one: _open(one, request))
-    if isinstance(source, Raw):
-        return replace(source, notes=list(source.notes))
     if isinstance(source, pd.Series):
         source = source.to_frame("sample" if source.name is None else source.name)
     if isinstance(source, pd.DataFrame):
@@ -139,7 +141,7 @@ def _open(source: Any, request: Request) -> Raw:
 
 
 def _open_folder(place: str, request: Request) -> Raw:
-    if {"zarr.json", ".zgroup", ".zarray"} & set(files.names_in(place)):
+    if _is_zarr(place):
         return _open_container(Container(place, is_zarr=True), request)
     if matrix := tenx.find_matrix(place):
         return _open_file(matrix, request)
@@ -185,10 +187,7 @@ def _name_rows(raw: Raw) -> None:
             raw.obs = raw.obs.assign(cell_type=names)
         else:
             raw.notes.append(f"numbered the repeated names, such as {names[names.duplicated()][0]!r}")
-    while not names.is_unique:
-        turn = pd.Series(names).groupby(names.to_numpy()).cumcount().to_numpy()
-        names = names.where(turn == 0, names + "." + turn.astype(str))
-    raw.obs = raw.obs.set_axis(names)
+    raw.obs = raw.obs.set_axis(many.numbered(names))
 
 
 def _merger(raw: Raw, request: Request, species: Species | None, place: str) -> tuple[Merger, Species]:

@@ -52,14 +52,22 @@ def count_step(row: np.ndarray) -> float | None:
     gaps = np.diff(levels)
     for step in (levels[repeats.argmax()], levels[0], np.median(gaps) if len(gaps) else levels[0]):
         # Rounding to a few decimals makes steps too.
-        if step < 0.5 and abs(math.log10(step) - round(math.log10(step))) < 1e-3:
-            continue
-        near = levels <= levels[0] + 12 * step
-        multiples = levels[near] / step
-        fitting = (np.abs(multiples - np.rint(multiples)) < 0.04) & (multiples > 0.5)
-        if len(np.unique(np.rint(multiples[fitting]))) >= 3 and repeats[near][fitting].sum() > 0.7 * repeats[near].sum():
-            return float(step)
+        is_rounding = step < 0.5 and abs(math.log10(step) - round(math.log10(step))) < 1e-3
+        if not is_rounding and (refined := _fit_step(levels, repeats, float(step))):
+            return refined
     return None
+
+
+def _fit_step(levels: np.ndarray, repeats: np.ndarray, step: float) -> float | None:
+    """The step near this one that most of the lowest levels are multiples of. Each pass reaches further up."""
+    for reach in (2, 4, 12):
+        multiples = np.rint(levels / step)
+        near = (multiples >= 2) & (levels <= levels[0] + (reach + 0.5) * step)
+        fitting = near & (np.abs(levels / step - multiples) < 0.2)
+        if fitting.any():
+            step = float(np.average(levels[fitting] / multiples[fitting], weights=(repeats * multiples)[fitting]))
+    fits = len(np.unique(multiples[fitting])) >= 2 and repeats[fitting].sum() > max(10, 0.85 * repeats[near].sum())
+    return step if fits else None
 
 
 def refuse_z_scores(probe: np.ndarray, place: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv as arrow_csv
 
 from cellfrac.errors import InputError
 from cellfrac.storage import files, limits
@@ -28,6 +29,7 @@ from cellfrac.storage.text_fields import (
     to_numbers,
 )
 
+_LARGE = 200_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _GUARDED = re.compile(r"'+[=+\-@\t\r]")
 
@@ -86,9 +88,10 @@ def workbook_rows(place: str) -> list[list[str]]:
         file.seek(0)
         try:
             book = CalamineWorkbook.from_filelike(file)
-            sheets = sorted(map(book.get_sheet_by_name, book.sheet_names), key=lambda one: -one.height * one.width)
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
         except CalamineError as error:
             raise InputError(f"Cannot read the workbook {place}: {error}") from error
+    sheets.sort(key=lambda sheet: -sheet.height * sheet.width)
     if len(sheets) > 1 and 2 * sheets[1].height * sheets[1].width > sheets[0].height * sheets[0].width:
         raise InputError(
             f"{place} has tables in sheets {sheets[0].name!r} and {sheets[1].name!r}. Save the one to read by itself."
@@ -189,5 +192,22 @@ def write_table(frame: pd.DataFrame, path: str | Path, *, index: bool = True) ->
             if any(_guarded(value) is not value for value in set(column.astype(str))):
                 frame.isetitem(at, column.map(_guarded))
     separator = "," if files.plain_name(str(path)).lower().endswith(".csv") else "\t"
+    frame = frame.rename(columns=_guarded)
     with atomic_path(path) as draft:
-        frame.rename(columns=_guarded).to_csv(draft, sep=separator, index=False, lineterminator="\n")
+        if frame.size < _LARGE or str(path).endswith(".gz") or not frame.columns.is_unique:
+            frame.to_csv(draft, sep=separator, index=False, lineterminator="\n")
+        else:
+            _write_large(frame, draft, separator)
+
+
+def _write_large(frame: pd.DataFrame, path: Path, separator: str) -> None:
+    """Arrow prints numbers ten times as fast as pandas. It quotes all text or none."""
+    text = frame.select_dtypes(exclude="number").astype("string")
+    needs_quotes = any(column.str.contains(f'[{separator}"\r\n]').any() for _, column in text.items())
+    body = pa.table([pa.array(text.get(name, frame[name])) for name in frame], list(map(str, frame.columns)))
+    with path.open("wb") as file:
+        file.write(frame[:0].to_csv(sep=separator, index=False, lineterminator="\n").encode())
+        options = arrow_csv.WriteOptions(
+            include_header=False, delimiter=separator, quoting_style="needed" if needs_quotes else "none"
+        )
+        arrow_csv.write_csv(body, file, options)

@@ -61,23 +61,21 @@ def split_rows(text: str, separator: str) -> list[list[str]]:
 
 
 def find_separator(lines: Sequence[str]) -> str:
-    """The separator that cuts the most lines into equally many fields."""
+    """The separator that cuts the most lines into equally many fields, and of those the most numbers."""
     text = "\n".join([line for line in lines if line.strip() and not is_remark(line)][-50:])
 
-    def agreement(separator: str) -> float:
-        if separator not in text:
-            return 0
-        widths = Counter(len(row) for row in split_rows(text, separator))
+    scores = {}
+    for separator in [separator for separator in _SEPARATORS if separator in text]:
+        rows = split_rows(text, separator)
+        widths = Counter(map(len, rows))
         width, most = max(widths.items(), key=lambda pair: (pair[1], pair[0]))
         # A header may be one field short, and names hold spaces far more often than spaces separate.
-        return 0 if width < 2 else (most + 0.9 * min(1, widths[width - 1])) / widths.total() - 0.3 * (separator == " ")
-
-    scores = {}
-    for separator in _SEPARATORS:
-        scores[separator] = agreement(separator)
-        if scores[separator] > 0.9:
-            return separator
-    return max(scores, key=scores.__getitem__)
+        agreement = (most + 0.9 * min(1, widths[width - 1])) / len(rows) - 0.3 * (separator == " ")
+        if width > 1:
+            scores[separator] = (min(agreement, 0.9), sum(map(is_number, rows[-1][:100])))
+        if separator == "\t" and width > 1 and agreement > 0.9:
+            break
+    return max(scores, key=scores.__getitem__, default="\t")
 
 
 def find_decimal(fields: Iterable[str], separator: str, place: str) -> str:

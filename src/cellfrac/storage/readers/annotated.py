@@ -96,9 +96,7 @@ def read_stored(container: Container, request: Request) -> Raw:
         kind = root.attrs.get("cellfrac")
         what = f"a cellfrac {kind['kind']}, not expression data" if isinstance(kind, dict) else "not AnnData"
         raise InputError(f"{place} is {what}: it has no obs and var.")
-    paths = {"X": "X", "raw": "raw/X"} | {
-        name: f"layers/{name}" for name in (root.get("layers", ()))
-    }
+    paths = {"X": "X", "raw": "raw/X"} | {name: f"layers/{name}" for name in (root.get("layers", ()))}
     paths = {name: path for name, path in paths.items() if _holds_matrix(root, path)}
     name = choose_matrix({name: (lambda at=at: _peek(root[at])) for name, at in paths.items()}, request.layer, place)  # type: ignore[misc]
     obs, var = _frame(root, "obs", place), _frame(root, "raw/var" if paths[name] == "raw/X" else "var", place)

@@ -92,7 +92,7 @@ def with_metadata(obs: pd.DataFrame, metadata: Any, place: str) -> tuple[pd.Data
     # R and Seurat change the punctuation of ids, and add prefixes and suffixes to barcodes.
     for form in (pd.Index, _loosely, _barcodes):
         ours = form(obs.index)
-        ids = max(keys, key=lambda names: form(names[:: max(1, len(names) // 500)]).dropna().isin(ours).mean())
+        ids = max(keys, key=lambda names: form(names[:: max(1, len(names) // 500)]).dropna().isin(ours).sum())
         theirs = form(ids)
         usable = ~theirs.duplicated(keep=False) & theirs.notna()
         rows = np.append(np.flatnonzero(usable), -1)[theirs[usable].get_indexer(ours)]

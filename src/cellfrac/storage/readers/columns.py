@@ -10,7 +10,8 @@ import pandas as pd
 
 from cellfrac.errors import InputError
 from cellfrac.storage.gene_names import count_genes
-from cellfrac.storage.readers.raw import Raw, Request, genes_are_rows
+from cellfrac.storage.genes import examples
+from cellfrac.storage.readers.raw import Raw, Request, could_name_genes, genes_are_rows
 from cellfrac.storage.text_fields import is_total
 
 _ANNOTATION = re.compile(
@@ -82,6 +83,12 @@ def oriented(values: Any, annotations: pd.DataFrame, columns: pd.DataFrame, requ
             f"{place} holds no expression values: it has no {'rows' if not values.shape[0] else 'column of numbers'}."
         )
     names, symbols = side_names(annotations)
+    is_mostly_text = annotations.shape[1] > 2 and request.gene_map is None
+    if is_mostly_text and not any(map(could_name_genes, (names, columns.index))):
+        raise InputError(
+            f"{place} names no genes: its rows are like {examples(names, 2)} and its columns like "
+            f"{examples(columns.index, 2)}. A table about cells goes in --metadata; probes need --gene-map."
+        )
     if genes_are_rows(names, columns.index, request):
         turned = np.ascontiguousarray(values.T) if isinstance(values, np.ndarray) else values.T.tocsr()
         return Raw(turned, columns, names, symbols, is_table=True)
@@ -118,7 +125,7 @@ def read_frame(frame: pd.DataFrame, request: Request, place: str) -> Raw:
         frame.isetitem(at, numbers)
         numeric[at] = True
     numeric &= ~np.array([is_annotation(name) for name in headers], bool) | (numeric.sum() == 1)
-    annotations = pd.concat([frame.index.to_frame(index=False), frame.iloc[:, ~numeric].reset_index(drop=True)], axis=1)
+    annotations = frame.iloc[:, ~numeric].reset_index(allow_duplicates=True)
     numbers = frame if numeric.all() else frame.iloc[:, numeric]
     if numeric.any() and all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in numbers.dtypes):
         values = numbers.sparse.to_coo().tocsr().astype(np.float32)

@@ -54,7 +54,7 @@ def find_layout(lines: list[str], separator: str, place: str) -> Layout:
     if _is_numbered_header(rows[start], [full[at] for at in data[1:]], left, numeric, has_other=bool(headers)):
         headers, start = [rows[start]], start + 1
     elif above:
-        start = above[-1][0] + 1
+        start = next(at for at in full if at > above[-1][0])
     headers = [[""] * (width - len(row)) + row[:width] for row in headers]
     header = next(
         (row for row in headers if len({row[at] for at in numeric}) == len(numeric)),

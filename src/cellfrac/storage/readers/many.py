@@ -74,14 +74,23 @@ def join(sources: Sequence[Any], read: Callable[[Any], Raw]) -> Raw:
     if len({isinstance(block, np.ndarray) for block in blocks}) > 1:
         blocks = list(map(dense, blocks))
     obs = pd.concat([part.obs for part in parts])
-    if not obs.index.is_unique and all(len(part.obs) == 1 for part in parts):
-        for names in (
-            [files.stem(place) for place in places],
-            [files.base_name(files.parent(place)) for place in places],
-        ):
-            if not obs.index.is_unique and len(set(names)) == len(names):
-                obs.index = pd.Index(names)
+    if all(len(part.obs) == 1 for part in parts):
+        obs.index = name_samples(obs.index, places)
     return replace(parts[0], source=stack(blocks), obs=obs, coordinates=None, info={}, notes=notes)
+
+
+def name_samples(names: pd.Index, places: Sequence[str]) -> pd.Index:
+    """Names for one-sample files: those inside them, or if these repeat, the files' or else their folders'."""
+    choices = (names, pd.Index(map(files.stem, places)), pd.Index(files.base_name(files.parent(at)) for at in places))
+    return next((choice for choice in choices if choice.is_unique), names)
+
+
+def numbered(names: pd.Index) -> pd.Index:
+    """Names made unique as R does: a, a.1, a.2."""
+    while not names.is_unique:
+        turn = pd.Series(names).groupby(names.to_numpy()).cumcount().to_numpy()
+        names = names.where(turn == 0, names + "." + turn.astype(str))
+    return names
 
 
 def _refuse_mixed_units(parts: list[Raw], places: list[str]) -> None:

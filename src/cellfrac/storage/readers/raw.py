@@ -66,9 +66,15 @@ def genes_are_rows(rows: pd.Index, columns: pd.Index, request: Request, *, other
     votes = [_wording(side) for side in sides]
     if votes[0] != votes[1]:
         return votes[0] > votes[1]
-    if max(map(len, sides)) < 10 and (counts := [count_genes(side) for side in sides])[0] != counts[1]:
-        return counts[0] > counts[1]
+    if max(map(len, sides)) < 10:
+        all_genes = [count_genes(side) > max(1, 0.7 * len(side)) for side in sides]
+        if all_genes[0] != all_genes[1]:
+            return all_genes[0]
     return len(rows) >= len(columns)
+
+
+def could_name_genes(names: pd.Index) -> bool:
+    return bool(_GENE_WORD.search(str(names.name)) or _wording(names) > 0 or count_genes(names))
 
 
 def _wording(names: pd.Index) -> int:

@@ -57,21 +57,18 @@ class Container:
         with files.open_bytes(self.place) as content:
             # HDF5 needs to seek, which a compressed stream cannot do at any speed.
             unpacked = files.read_all(content, self.place) if files.is_compressed(self.place) else None
-        if unpacked is not None:
-            return h5py.File(io.BytesIO(unpacked))
-        file = h5py.File(files.open_raw(self.place) if files.is_remote(self.place) else self.place)
-        file.visititems_links(lambda name, link: self._refuse_outside(file, name, link))
-        return file
+        source = files.open_raw(self.place) if files.is_remote(self.place) else self.place
+        file = h5py.File(source if unpacked is None else io.BytesIO(unpacked))
 
-    def _refuse_outside(self, file: Any, name: str, link: Any) -> None:
-        """HDF5 can point into other files, which would let an upload read the server's."""
-        import h5py
+        def points_outside(name: str, link: Any) -> str | None:
+            node = file[name] if isinstance(link, h5py.HardLink) else None
+            is_elsewhere = isinstance(node, h5py.Dataset) and (node.external or node.is_virtual)
+            return name if is_elsewhere or isinstance(link, h5py.ExternalLink) else None
 
-        node = file[name] if isinstance(link, h5py.HardLink) else None
-        if isinstance(link, h5py.ExternalLink) or (
-            isinstance(node, h5py.Dataset) and (node.external or node.is_virtual)
-        ):
+        # HDF5 can point into other files, which would let an upload read the server's.
+        if name := file.visititems_links(points_outside):
             raise InputError(f"{self.place} keeps {name!r} in another file. Save it as one self-contained file.")
+        return file
 
 
 class OnDisk(ABC):
@@ -182,7 +179,5 @@ class Sparse(Stored):
         from scipy.sparse import vstack
 
         genes = even_edges(self.shape[1], int(self.shape[1] * BLOCK_VALUES / 2 / max(1, self.values)))
-        strips = [
-            self._lines(int(left), int(right))[:, start:stop] for left, right in pairwise(genes)
-        ]
+        strips = [self._lines(int(left), int(right))[:, start:stop] for left, right in pairwise(genes)]
         return vstack(strips, format="csr").T.tocsr()
