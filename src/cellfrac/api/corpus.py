@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,10 @@ from cellfrac.api.ingest import ingest
 from cellfrac.compute.qc import check_preset
 from cellfrac.errors import InputError
 from cellfrac.storage.corpus import Corpus, Query, Record
+from cellfrac.storage.corpus.draft import study_name
+from cellfrac.storage.corpus.export import write_h5ad
 from cellfrac.storage.corpus.query import checked_origin
+from cellfrac.storage.corpus.verify import find_problems
 from cellfrac.storage.read import read_dataset
 from cellfrac.storage.store import StoreLike, checked_name, open_store
 
@@ -91,11 +93,6 @@ def add_studies(
     return pd.DataFrame(outcomes).set_index("study")
 
 
-def study_name(text: str) -> str:
-    """A name that is safe in the store, as close to `text` as it can be."""
-    return re.sub(r"[^A-Za-z0-9._-]+", "_", text).strip("._-")[:128] or "study"
-
-
 def list_studies(query: Query | None = None, *, snapshot: str | None = None, store: StoreLike = None) -> pd.DataFrame:
     """A row for each study. With a query, only the studies in which it finds cells, and how many (`matching`)."""
     corpus = Corpus(open_store(store))
@@ -131,6 +128,41 @@ def show_study(name: str, *, snapshot: str | None = None, store: StoreLike = Non
         "provenance": record.provenance,
         "types": types.round().astype(int).reset_index("label_source"),
     }
+
+
+def export_cells(
+    output: str | Path,
+    query: Query | None = None,
+    *,
+    genes: str = "shared",
+    snapshot: str | None = None,
+    store: StoreLike = None,
+) -> Path:
+    """Write the matching cells that pass QC as one h5ad file, of any size.
+
+    It has the genes that every study measured. With `genes="all"` it has those that any did, and `varm["measured"]`
+    tells the zeros that mean unmeasured from the others.
+    """
+    output, query = Path(output), query or Query()
+    if output.suffix != ".h5ad" or output.is_dir():
+        raise InputError(f"The export is an AnnData file; give a name that ends in .h5ad, not {output.name!r}.")
+    if genes not in ("shared", "all"):
+        raise InputError(f"--genes is shared or all, not {genes!r}.")
+    studies = Corpus(open_store(store)).select(query, snapshot=snapshot, full=True)
+    if not studies:
+        raise InputError(f"The corpus has no cells to export ({query}).")
+    shape = write_h5ad(studies, output, genes=genes, facts={"query": str(query), "snapshot": snapshot or ""})
+    log.info("Wrote %s: %s cells by %s genes.", output, *(f"{size:,}" for size in shape))
+    return output
+
+
+def verify_corpus(*, quick: bool = False, store: StoreLike = None) -> list[str]:
+    """Read every study of the corpus and its snapshots against its checksums. Returns the problems found."""
+    corpus = Corpus(open_store(store))
+    problems = find_problems(corpus, quick=quick)
+    if not problems and (leftovers := corpus.history.leftovers()):
+        log.info("%d unfinished writes do no harm; a refresh deletes them once they are a day old.", len(leftovers))
+    return problems
 
 
 def approve_studies(names: str | Sequence[str], *, store: StoreLike = None) -> None:
@@ -207,6 +239,6 @@ def _report(name: str, outcome: str, record: Record) -> None:
         log.info("%s holds the same cells as %s, which is in the corpus; nothing changed.", name, record.name)
     else:
         for note in record.notes:
-            log.info("%s: %s", name, note)
+            log.info("%s", note)
         counts = f"{record.cells:,} cells, of which {record.passing:,} pass QC; {len(record.labels)} labels"
         log.info("%s %s: %s.", outcome.capitalize(), name, counts)

@@ -88,6 +88,8 @@ def _facets(dataset: Dataset, stated: Mapping[str, str]) -> dict[str, pd.Categor
     if "origin" in stated:
         return facets | {"origin": as_categories([checked_origin(stated["origin"])]).repeat(len(dataset))}
     clues = pd.DataFrame({**facets, "tissue_type": column("tissue_type"), "origin": column("origin")})
+    if facets["disease"].isna().all():
+        clues["title"] = column("title")
     kinds = clues.drop_duplicates()
     kinds = kinds.assign(implied=[origin_of(", ".join(map(str, row))) for row in kinds.itertuples(index=False)])
     return facets | {"origin": as_categories(clues.merge(kinds, how="left")["implied"])}

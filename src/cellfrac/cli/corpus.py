@@ -101,7 +101,7 @@ def list_(
     if table.empty:
         say("The corpus is empty; fill it with `cellfrac corpus add`." if query == Query() else f"No cells: {query}.")
         return
-    show_table(table.rename_axis(None).map(_shortened))
+    show_table(table.rename_axis(None).map(shortened))
     say(f"{len(table)} studies, {table['cells'].sum():,} cells")
 
 
@@ -219,7 +219,7 @@ def snapshots(
         show_table(table.reset_index(), index=False)
 
 
-def _shortened(value: object) -> object:
+def shortened(value: object) -> object:
     return f"{value[:29]}..." if isinstance(value, str) and len(value) > 32 else value
 
 

@@ -163,9 +163,9 @@ class Corpus:
         cells = self._cells(record, None if full else needed)
         wanted = cells["passes_qc"].to_numpy(copy=True)
         for facet in facets:
-            wanted &= cells[facet].isin(query.matching(facet, record.facets[facet])).to_numpy()
+            wanted &= cells[facet].isin(query.matching(facet, record)).to_numpy()
         if query.type:
-            wanted &= cells["label"].isin(query.matching("type", record.labels)).to_numpy()
+            wanted &= cells["label"].isin(query.matching("type", record)).to_numpy()
         rows = np.flatnonzero(wanted).astype(np.int32)
         # The code for no label is -1, which as an unsigned number sorts last.
         rows = rows[np.argsort(cells["label"].cat.codes.to_numpy()[rows].astype(np.uint32), kind="stable")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -28,6 +29,11 @@ KIND, FORMAT_VERSION = "study", 1
 STUDIES = "corpus/studies"
 ENTRIES_IN_A_WRITE = 256 * TILE
 RESERVED = ("cell", "author_label", "label_source", "label_confidence", "checksum", "study")
+
+
+def study_name(text: str) -> str:
+    """A name that is safe in the store, as close to `text` as it can be."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "_", text).strip("._-")[:128] or "study"
 
 
 def new_key(name: str, suffix: str = "") -> str:

@@ -12,6 +12,7 @@ from cellfrac.storage.corpus.catalog import Catalog, Change, State
 from cellfrac.storage.corpus.draft import STUDIES
 from cellfrac.storage.corpus.tables import digest_of
 
+DERIVED = "corpus/derived"  # Embeddings and pages, in a folder for each study.
 # Files that the catalog does not name may belong to a writer still at work.
 SECONDS_UNTIL_ABANDONED = 24 * 3600
 
@@ -78,6 +79,8 @@ class History:
 
         self.catalog.commit(decide)
         self._release(held, {name for state in held[1:] for name in state.studies} | set(names))
+        for name in names:
+            self.store.remove(f"{DERIVED}/{name}")
         return holding
 
     def delete_unless_needed(self, study: str, keys: Iterable[str]) -> None:

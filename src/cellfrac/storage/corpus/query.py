@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any
 
 from cellfrac.errors import InputError, NotFoundError
@@ -82,24 +83,23 @@ class Query:
         given = [f"{name} {' or '.join(getattr(self, name))}" for name in self._text_fields() if getattr(self, name)]
         return ", ".join(given + ["approved studies"] * self.approved) or "all cells"
 
-    def matching(self, field: str, values: Iterable[str]) -> list[str]:
-        """Those of a field's values that the query asks for."""
-        wanted = getattr(self, field)
-        return [value for value in values if not wanted or any(_matches(field, value, one) for one in wanted)]
+    def matching(self, field: str, record: Record) -> list[str]:
+        """Those of a study's values for a field that the query asks for."""
+        return sorted({value for wanted in getattr(self, field) for value in _matches(record, field, wanted)})
 
     def admits(self, record: Record) -> bool:
         """Whether the study may hold matching cells."""
         if record.status == "excluded" or (self.approved and record.status != "approved"):
             return False
-        return all(self.matching(name, _values(record, name)) for name in self._text_fields() if getattr(self, name))
+        return all(self.matching(name, record) for name in self._text_fields() if getattr(self, name))
 
     def check_against(self, records: Iterable[Record]) -> None:
         """Refuse a value that no study has, since a slip in typing would silently leave cells out."""
         records = list(records)
         for name in self._text_fields():
-            present = sorted({value for record in records for value in _values(record, name)})
             for wanted in getattr(self, name):
-                if not any(_matches(name, value, wanted) for value in present):
+                if not any(_matches(record, name, wanted) for record in records):
+                    present = sorted({value for record in records for value in _values(record, name)})
                     known = "; ".join(present[:20]) + ("; ..." if len(present) > 20 else "")
                     raise NotFoundError(f"The corpus has no {name} {wanted!r}. It has: {known or 'none'}.")
 
@@ -114,16 +114,21 @@ def _values(record: Record, field: str) -> list[str]:
     return {"type": list(record.labels), "species": [record.species], "study": [record.name]}[field]
 
 
-def _matches(field: str, value: str, wanted: str) -> bool:
+def _matches(record: Record, field: str, wanted: str) -> list[str]:
+    values = _values(record, field)
     if field in ("tissue", "disease"):
-        return mentions(value, [wanted])
+        return [value for value in values if mentions(value, [wanted])]
     if field == "study":
-        return value.casefold() == wanted.casefold()
-    return words(value) == words(wanted) or (field == "type" and _is_a(value, wanted))
+        return [value for value in values if value.casefold() == wanted.casefold()]
+    below = _types_below(tuple(values), ", ".join(record.facets["tissue"]), wanted) if field == "type" else set()
+    return [value for value in values if words(value) == words(wanted) or value in below]
 
 
-def _is_a(label: str, wanted: str) -> bool:
-    from cellfrac.storage import labels, ontology
+@lru_cache(maxsize=4096)
+def _types_below(names: tuple[str, ...], tissue: str, wanted: str) -> set[str]:
+    from cellfrac.storage import labels
 
-    term, above = labels.term_of(label), labels.term_of(wanted)
-    return term is not None and above is not None and (term == above or above in ontology.ancestors(term))
+    # Together, since a study's other labels say what "beta" or "B" means.
+    terms = labels.terms_of([*names, wanted], tissue=tissue or None)
+    above = labels.term_of(wanted) or terms[wanted]
+    return {name for name in names if above and (term := terms[name]) and labels.covers(above, term)}
