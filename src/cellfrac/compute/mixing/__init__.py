@@ -1,0 +1,1 @@
+"""Pseudobulk mixtures of labelled cells, for training and testing networks."""
