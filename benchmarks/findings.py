@@ -5,17 +5,13 @@ python benchmarks/findings.py [--data ../shared]
 
 from __future__ import annotations
 
-import argparse
-import resource
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from measure import parser, timed
 
 from cellfrac.api.compare import compare
 from cellfrac.api.deconvolve import deconvolve
@@ -37,14 +33,6 @@ DESIGNS = {
     "a number, with covariates": {"by": "hba1c", "covariates": "age,bmi,gender"},
     "three groups, with covariates": {"by": "hba1c_class", "covariates": "age,bmi,gender"},
 }
-
-
-def timed(name: str, job: Callable[[], Any]) -> Any:
-    wall, cpu = time.perf_counter(), time.process_time()
-    answer = job()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{name}: {time.perf_counter() - wall:.2f} s, {time.process_time() - cpu:.2f} CPU s, peak {peak:,.0f} MB")
-    return answer
 
 
 def false_alarms(result: Result, phenotype: pd.DataFrame) -> None:
@@ -77,14 +65,18 @@ def attribution(reference: Reference, study: Reference) -> None:
         raised = rng.choice(np.flatnonzero(theirs.min(1) > 2e-5), RAISED_GENES, replace=False)
         owners, half = rng.integers(len(types), size=RAISED_GENES), samples // 2
         levels = theirs.T[:, None, :] * rng.lognormal(0, 0.2, (len(types), samples, len(genes)))
+        true = rng.dirichlet([3] * len(types), samples)
         levels[owners, :half, raised] *= 4
-        mixtures = mixed(1e7 * np.einsum("sk,ksg->sg", rng.dirichlet([3] * len(types), samples), levels), genes, rng)
-        answer = expression(mixtures, reference=reference, types=types, genes=genes[raised])
+        mixtures = mixed(1e7 * np.einsum("sk,ksg->sg", true, levels), genes, rng)
+        split = partial(expression, mixtures, reference=reference, types=types, genes=genes[raised])
+        answer = split()
+        known = split(fractions=pd.DataFrame(true, mixtures.obs.index, types), rna_per_cell=dict.fromkeys(types, 1))
         shares = answer.rna_fractions[types].to_numpy()
         observed = mixtures.rows()[:, raised] / mixtures.rows().sum(1, keepdims=True)
         profiles = ours[raised].T + 1e-7
         in_proportion = profiles[:, None, :] * observed / (shares @ profiles)
-        for name, values in (("cellfrac", answer.values), ("split in proportion", in_proportion)):
+        ways = {"known fractions": known.values, "estimated fractions": answer.values, "in proportion": in_proportion}
+        for name, values in ways.items():
             changes = np.log2(np.nanmean(values[:, :half], 1) / np.nanmean(values[:, half:], 1))
             own = np.arange(len(types))[:, None] == owners
             found = (changes.argmax(0) == owners).mean()
@@ -97,10 +89,12 @@ def costs(reference: Reference) -> None:
         fractions = pd.DataFrame(rng.dirichlet([0.5] * 60, samples)).add_prefix("type ").rename(index="s{}".format)
         phenotype = pd.DataFrame(rng.normal(size=(samples, 2)), fractions.index, ["dose", "age"])
         size = f"{samples:,} samples by 60 types"
-        comparison = timed(f"compare, {size}", partial(compare, fractions, phenotype, by="dose", covariates="age"))
+        with timed(f"compare, {size}"):
+            comparison = compare(fractions, phenotype, by="dose", covariates="age")
         with tempfile.TemporaryDirectory() as folder:
             for name, answer in (("report", fractions), ("report of a comparison", comparison)):
-                path = timed(f"{name}, {size}", partial(write_report, answer, Path(folder) / "report.html"))
+                with timed(f"{name}, {size}"):
+                    path = write_report(answer, Path(folder) / "report.html")
                 print(f"  {path.stat().st_size / 1000:,.0f} kB")
     profiles = np.nan_to_num(reference.mean_profiles())
     for samples in (100, 1000):
@@ -108,13 +102,12 @@ def costs(reference: Reference) -> None:
         mixtures = mixed(1e3 * shares @ profiles.T, reference.genes, rng)
         known = pd.DataFrame(shares, mixtures.obs.index, reference.types)
         size = f"{samples:,} samples by {profiles.shape[1]} types by {len(profiles):,} genes"
-        timed(f"expression, {size}", partial(expression, mixtures, reference=reference, fractions=known))
+        with timed(f"expression, {size}"):
+            expression(mixtures, reference=reference, fractions=known)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"))
-    data = parser.parse_args().data / "data"
+    data = parser(__doc__).parse_args().data / "data"
     islets, blood, other_blood = (
         load_reference(data / f"cells/{name}.h5ad", label_key="broad_type")
         for name in ("pancreas_baron2016", "pbmc_10x4k2017", "pbmc_hao2021")

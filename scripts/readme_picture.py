@@ -58,7 +58,7 @@ def main() -> None:
     figure = draw({title: solve(cases / name) for name, title in COHORTS.items()})
     PICTURE.parent.mkdir(exist_ok=True)
     picture = Image.open(io.BytesIO(canvas.encode(figure, "png", dpi=170)))
-    picture.convert("RGB").quantize(255, Image.Quantize.FASTOCTREE).save(PICTURE, optimize=True)
+    picture.convert("RGB").quantize(255).save(PICTURE, optimize=True)
     print(f"Wrote {PICTURE}, {PICTURE.stat().st_size / 1000:.0f} kB.")
 
 

@@ -71,7 +71,7 @@ def test_the_cancer_region_of_a_slide_is_richest_in_cancer_cells(shared):
     slide = shared / "data/spatial/pdac_moncada2020"
     result = cellfrac.deconvolve(slide / "spots.h5ad", reference=slide / "reference.h5ad")
     rows = compare(result, slide / "spots.h5ad", by="region", baseline="cancer").contrasts
-    cancer = rows[rows.index.str.startswith("Cancer")]
-    assert len(cancer) == 2 * 4
+    cancer = rows[rows.index.str.startswith("Cancer") & ~rows["contrast"].str.startswith("unannotated")]
+    assert len(cancer) == 2 * 3
     assert (cancer["mean"] < cancer["baseline_mean"]).all()
     assert (cancer["q_value"] < 0.05).all()

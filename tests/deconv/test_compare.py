@@ -162,6 +162,13 @@ def test_tables_as_users_keep_them_give_the_same_answer(change):
     pd.testing.assert_frame_equal(compare(*change(*cohort()), by="arm").table, clean, check_index_type=False)
 
 
+def test_numbered_batches_are_groups():
+    fractions, phenotype = cohort()
+    phenotype["Batch_ID"] = phenotype["site"].map({"x": 2, "y": 3, "z": 1})
+    named, numbered = (compare(fractions, phenotype, by="hba1c", covariates=name) for name in ("site", "batch_id"))
+    pd.testing.assert_frame_equal(numbered.table, named.table)
+
+
 def test_genotypes_keep_their_case():
     fractions, phenotype = cohort()
     phenotype["site"] = phenotype["site"].map({"x": "AA", "y": "Aa", "z": "aa"})

@@ -85,6 +85,11 @@ def test_a_report_does_not_vouch_for_what_it_does_not_know(tmp_path):
     assert "No sample could be solved" in Page(write_report(read_result(table * np.nan), tmp_path / "r.html")).text
 
 
+def test_another_tools_percentages_are_reported_as_shares(tmp_path):
+    table = pd.DataFrame({"B": [20, 40], "NK": [80, 60], "P-value": 0.5}, ["u", "v"])
+    assert "are NK (70.0%) and B (30.0%)." in Page(write_report(table, tmp_path / "r.html")).text
+
+
 def test_annotations_and_explanations_have_reports(tmp_path):
     page = Page(write_report(examples.annotation(), tmp_path / "a.html"))
     assert "B3033.3%0.90" in page.text

@@ -73,11 +73,12 @@ def test_spots_lie_on_their_pixels_of_the_image():
     assert brightness(rich) < brightness(poor) - 1
 
 
-def test_a_large_slide_is_averaged_in_place():
+def test_a_large_slide_is_thinned_in_place():
     places = np.indices((200, 200)).reshape(2, -1).T
     table = pd.DataFrame({"B": places[:, 0] < 50, "NK": places[:, 0] >= 50}, dtype=float)
     figure = pl.spatial(table, coordinates=places, dominant=True)
     assert len(figure.axes[0].collections[0].get_offsets()) < len(places)
+    assert "B  25.0%" in texts(figure)
     assert colours_at(figure, figure.axes[0], (25, 99), (150, 99)) == [pl.colour_of("B"), pl.colour_of("NK")]
 
 

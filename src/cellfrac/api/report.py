@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cellfrac.deconv.annotation import Annotation
 from cellfrac.deconv.comparison import Comparison
 from cellfrac.deconv.explanation import Explanation
+from cellfrac.deconv.foreign_tables import usable_shares
 from cellfrac.deconv.result_files import read_result
 from cellfrac.errors import InputError
 
@@ -32,4 +34,9 @@ def write_report(answer: Any, path: str | Path) -> Path:
         return cell_pages.write_annotation(answer, path)
     if isinstance(answer, Explanation):
         return cell_pages.write_explanation(answer, path)
-    return result_page.write(read_result(answer), path)
+    result = read_result(answer)
+    if not result.provenance:
+        notes: list[str] = []
+        shares = usable_shares(result.fractions, notes)
+        result = replace(read_result(shares), notes=tuple(notes)) if notes else result
+    return result_page.write(result, path)

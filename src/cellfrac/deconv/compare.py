@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,14 +11,12 @@ import pandas as pd
 from cellfrac.compute import association
 from cellfrac.deconv import phenotype as phenotypes
 from cellfrac.deconv.comparison import ANY_GROUP, CORRECTIONS, Comparison
+from cellfrac.deconv.foreign_tables import usable_shares
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.errors import InputError, LimitError
 from cellfrac.phrases import counted, listed
 
-MOST_TYPES = 2000
 MOST_COVARIATE_COLUMNS = 2000
-_ROUNDING = 1e-6  # a solver's zero is often not exact, and its last digits must not be ranked
-_NOT_A_TYPE = re.compile(r"p.?value|correlation|rmse|absolute.score.*", re.IGNORECASE)  # as in CIBERSORT's tables
 
 
 def compare(
@@ -66,25 +63,6 @@ def compare(
     comparison = Comparison(pd.DataFrame(), shares, values, names, correction, floor, result, tuple(notes))
     design = _covariate_columns([column.loc[shares.index] for column in adjusting], len(shares))
     return replace(comparison, table=_test(comparison, design))
-
-
-def usable_shares(fractions: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Any tool's fractions as shares of 1. A row with a gap, or with only zeros, is left empty."""
-    if fractions.shape[1] > MOST_TYPES:
-        raise LimitError(
-            f"The fractions have {fractions.shape[1]:,} types; the limit is {MOST_TYPES:,}. "
-            "If this is a table of expression, run `cellfrac deconvolve` on it first."
-        )
-    if figures := [name for name in fractions if _NOT_A_TYPE.fullmatch(str(name))]:
-        notes.append(f"Not read as cell types: {listed(figures)}.")
-    shares = fractions.drop(columns=figures)
-    if (wrong := ((shares < -_ROUNDING) | np.isinf(shares)).any(axis=1)).any():
-        raise InputError(f"Sample {wrong.idxmax()!r} has a negative or infinite value, so these are not fractions.")
-    totals = shares.sum(axis=1, skipna=False)
-    if totals.max() > 1.05:
-        notes.append("The rows do not sum to 1, so each was divided by its sum.")
-        shares = shares.div(totals, axis=0)
-    return shares.mask(shares < _ROUNDING, 0.0).mul(np.where(totals > 0, 1, np.nan), axis=0)
 
 
 def _without(shares: pd.DataFrame, samples: pd.Index, why: str, notes: list[str]) -> pd.DataFrame:
@@ -163,8 +141,8 @@ def _test(comparison: Comparison, covariates: np.ndarray) -> pd.DataFrame:
     parts = [pd.DataFrame({"contrast": np.repeat(contrasts, len(types)), "test": name, **columns}, index)]
     if overall is not None:
         test = "rank regression F" if comparison.covariates else "Kruskal-Wallis"
-        columns = {"contrast": ANY_GROUP, "test": test, "samples": len(shares), "p_value": overall}
-        parts.insert(0, pd.DataFrame(columns, index[: len(types)]))
+        joint = {"contrast": ANY_GROUP, "test": test, "samples": len(shares), "p_value": overall}
+        parts.insert(0, pd.DataFrame(joint, index[: len(types)]))
     for part in parts:
         q_values = association.adjusted(part["p_value"].to_numpy(), comparison.correction)
         part.insert(part.columns.get_loc("p_value") + 1, "q_value", q_values)

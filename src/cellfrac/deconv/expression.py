@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ import pandas as pd
 
 from cellfrac.compute import unmixing
 from cellfrac.deconv import rna_content
-from cellfrac.deconv.compare import usable_shares
+from cellfrac.deconv.foreign_tables import usable_shares
 from cellfrac.deconv.phenotype import find, rows_by_name
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.errors import InputError, LimitError
@@ -32,8 +31,6 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from cellfrac.deconv.reference import Reference
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SUFFIXES = (".h5ad", ".parquet", ".tsv", ".csv")
@@ -105,7 +102,6 @@ class Expression:
             elif suffix == ".parquet":
                 self.to_frame().rename(columns=str).to_parquet(draft)
             else:
-                log.info("Writing text. For many genes, .h5ad and .parquet are much quicker.")
                 write_table(self.to_frame(), draft)
         return Path(path)
 

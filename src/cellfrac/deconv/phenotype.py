@@ -14,6 +14,12 @@ from cellfrac.phrases import counted, listed
 MOST_GROUPS = 100
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "missing", "not available", "not reported", "?", ".", "--"}
 _MISSING_NUMBER = {"-", "none", "unknown", "nd", "n.d."}  # among words, these can be groups
+# Batch 3 is not three times batch 1.
+_NUMBERED = re.compile(
+    r"(.*[ _.-](?<!per.))?(batch|donor|patient|subject|individual|participant|mouse|animal|pair|site|cent(re|er)|"
+    r"plate|lane|run|cluster|group|cohort|study|id)[ _.-]?(id|no|number)?",
+    re.IGNORECASE,
+)
 _CONTROL = re.compile(
     r"\b(controls?|ctrl?|ctl|hc|norm(al)?|healthy|wt|wild.?type|untreated|vehicle|placebo|baseline|pre|before|"
     r"none?|no|false|neg(ative)?)\b"
@@ -103,7 +109,8 @@ def read_column(phenotype: pd.DataFrame, name: str, *, as_groups: bool = False) 
     numbers = numbers.where(np.isfinite(numbers))
     words = text[text.notna() & numbers.isna() & ~text.str.casefold().isin(_MISSING_NUMBER)]
     if words.empty and numbers.notna().any():
-        return numbers_as_groups(numbers) if as_groups else numbers
+        numbered = _NUMBERED.fullmatch(str(column.name)) and (numbers.dropna() % 1 == 0).all()
+        return numbers_as_groups(numbers) if as_groups or numbered else numbers
     if not as_groups and numbers.nunique() > 2 and len(words) < numbers.count():
         raise InputError(
             f"The column {column.name!r} holds numbers, but sample {words.index[0]!r} has {words.iloc[0]!r}. "

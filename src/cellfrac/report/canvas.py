@@ -168,7 +168,7 @@ def hatches(types: Iterable[object]) -> list[str]:
 
 
 def as_percent(axis: Axis, ticks: int = 4) -> None:
-    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=2))
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10], min_n_ticks=2))
     axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 6):g}%"))
 
 

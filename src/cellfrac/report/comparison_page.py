@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from cellfrac.deconv.comparison import CORRECTIONS, SIGNIFICANT, Comparison
 from cellfrac.phrases import counted, listed
 from cellfrac.report import pages, plots, result_page, wording
 from cellfrac.report.pages import Block, Section, percent
-from cellfrac.report.plots.cohort import significance
+from cellfrac.report.plots.cohort import MOST_STAGES, significance
 
 MOST_TOLD = 6
 _TESTS = {
@@ -82,7 +83,7 @@ def _found(comparison: Comparison) -> list[Block | str | None]:
         verdict = f"No type's share {verb} {comparison.by} once the number of tests is allowed for."
         lines = [f"The nearest: {_finding(comparison, name)}" for name in overall.dropna(subset="q_value").index[:1]]
     caption = "The types with the smallest p-values; q is the p-value corrected for the number of tests."
-    if comparison.values.dtype == float:
+    if comparison.values.dtype == float and comparison.values.nunique() > MOST_STAGES:
         caption += " Curves are local linear fits."
     if comparison.covariates:
         caption += " The tests allow for the covariates; the points do not."
@@ -130,7 +131,7 @@ def _tables(comparison: Comparison) -> list[Block]:
     table = rows.filter(names).rename(columns=names)
     table["log2 odds ratio (95% interval)"] = with_interval("log2_odds_ratio", "lower", "upper")
     table["log2 against the median type"] = with_interval("log2_relative", "relative_lower", "relative_upper")
-    formats = {names["baseline_mean"]: percent, names["mean"]: percent, names["rho"]: "{:z.2f}".format}
+    formats: dict[str, Any] = {names["baseline_mean"]: percent, names["mean"]: percent, names["rho"]: "{:z.2f}".format}
     formats |= dict.fromkeys("pq", lambda value: f"{value:.2g}" if value >= 1e-300 else "< 1e-300")
     return pages.split_table(table, "The other tests", formats=formats, swatches=True, strong=table["q"] < SIGNIFICANT)
 
@@ -144,7 +145,7 @@ def _methods(comparison: Comparison, noun: str) -> str:
     if comparison.covariates:
         text += f", adjusting for {listed(comparison.covariates)}"
     return (
-        f"{text}. P-values were corrected by the {CORRECTIONS[comparison.correction]} method. Effect sizes are "
-        f"least-squares coefficients of log-ratios, with HC3 intervals; shares under {100 * comparison.floor:g}% "
-        "were raised to that value."
+        f"{text}. P-values allow for skewed rank statistics, and were corrected by the "
+        f"{CORRECTIONS[comparison.correction]} method. Effect sizes are least-squares coefficients of log-ratios, "
+        f"with HC3 intervals; shares under {100 * comparison.floor:g}% were raised to that value."
     )

@@ -102,7 +102,7 @@ def callout(text: str, *, warning: bool = False) -> Block:
 def number(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
-    return f"{value:,.0f}" if isinstance(value, Integral) or abs(value) >= 1000 else f"{value:.3g}"
+    return f"{value:,.0f}" if isinstance(value, Integral) or abs(float(value)) >= 1000 else f"{value:.3g}"
 
 
 def percent(share: float) -> str:

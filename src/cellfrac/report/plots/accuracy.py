@@ -43,8 +43,8 @@ def draw_agreement(ax: Axes, estimate: pd.DataFrame, truth: pd.DataFrame) -> Non
     """A point for each sample and type, about the line of agreement, with the scores of all of them."""
     rows = np.random.default_rng(0).permutation(len(truth))[:MOST_SAMPLES]
     for name, marker in zip(truth.columns, canvas.markers(truth.columns), strict=True):
-        points = (table[name].to_numpy()[rows] for table in (truth, estimate))
-        canvas.dots(ax, *points, colour_of(name), marker=marker)
+        x, y = (table[name].to_numpy()[rows] for table in (truth, estimate))
+        canvas.dots(ax, x, y, colour_of(name), marker=marker)
     top = 1.06 * max(truth.max(axis=None), estimate.max(axis=None), 0.01)
     ax.plot([0, top], [0, top], color=canvas.MUTED, linewidth=0.7, linestyle="--", zorder=1)
     ax.set(xlim=(-0.02 * top, top), ylim=(-0.02 * top, top), aspect="equal")

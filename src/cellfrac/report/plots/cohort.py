@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_POINTS = 1500
+MOST_STAGES = 8  # a number with so few values gets a box for each
 MOST_BRACKETS = 4
 MOST_CONTRASTS = 8
 
@@ -35,7 +36,7 @@ def groups(comparison: Comparison, *, types: Types = None) -> Figure:
     """
     values = comparison.values
     levels = None
-    if values.dtype != float or (values.nunique() <= 8 and values.nunique() <= len(values) / 4):
+    if values.dtype != float or (values.nunique() <= MOST_STAGES and values.nunique() <= len(values) / 4):
         levels = values.astype("category").cat.remove_unused_categories()
     count = 0 if levels is None else len(levels.cat.categories)
     shown = comparison.overall.index[: 12 if count <= 5 else 6]
@@ -85,7 +86,7 @@ def _title(ax: Axes, name: str, test: pd.Series, width: int) -> None:
 def _draw_trend(ax: Axes, values: pd.Series, shares: pd.Series) -> None:
     """A local linear fit, which assumes no shape for the trend."""
     x = values.to_numpy()
-    grid = np.linspace(*np.quantile(x, [0.01, 0.99]), 40)
+    grid = np.linspace(np.quantile(x, 0.01), np.quantile(x, 0.99), 40)
     curve = []
     for place in grid:
         distances = np.abs(x - place)

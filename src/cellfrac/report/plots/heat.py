@@ -39,7 +39,7 @@ def heat_map(
     cells stay blank, and the values of a small table are printed.
     """
     shares = isinstance(table, Result)
-    values = fractions_of(table).astype(float)
+    values = fractions_of(table, as_is=True).astype(float)
     if groups is not None:
         values = values.groupby(by_row(groups, values.index), observed=True).mean()
     if values.shape[1] > most_columns:

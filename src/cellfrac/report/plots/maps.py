@@ -104,17 +104,20 @@ def spatial(
     points, table = _placed(coordinates, table)
     pixels = imread(image) if isinstance(image, str | Path) else image
     points = points * (image_scale or 1)
+    if dominant and types is None:
+        table = table.drop(columns=UNKNOWN, errors="ignore")
+    else:
+        table = table[chosen_types(table, types, MOST_PANELS)]
+    whole = drawn = table.idxmax(axis=1) if dominant else table
     if len(points) > MOST_POINTS:
         side = np.ptp(points, axis=0).max() / GRID
-        table = table.groupby(list(np.floor(points / side).T)).mean()
-        plane = _Plane((table.index.to_frame().to_numpy() + 0.5) * side, side, True, True, pixels)
+        squares = whole.groupby(list(np.floor(points / side).T))
+        # The largest type of a square's mean would hide every type that is rare and scattered.
+        drawn = squares.first() if dominant else squares.mean()
+        plane = _Plane((drawn.index.to_frame().to_numpy() + 0.5) * side, side, slide=True, squares=True, image=pixels)
     else:
-        plane = _Plane(points, _spacing(points), True, False, pixels)
-    if not dominant:
-        return _draw_values(plane, table[chosen_types(table, types, MOST_PANELS)], shares=True)
-    candidates = table.drop(columns=UNKNOWN, errors="ignore") if types is None else table[chosen_types(table, types, 0)]
-    largest = candidates.idxmax(axis=1)
-    return _draw_labels(plane, largest, largest)
+        plane = _Plane(points, _spacing(points), slide=True, image=pixels)
+    return _draw_labels(plane, drawn, whole) if dominant else _draw_values(plane, drawn, shares=True)
 
 
 @canvas.styled
@@ -137,13 +140,14 @@ def embedding(
     if labels is None:
         raise InputError("Give labels or values to colour the points by.")
     tabular = isinstance(labels, Result | pd.DataFrame)
-    points, table = _placed(coordinates, fractions_of(labels) if tabular else pd.Series(labels).to_frame())
+    points, table = _placed(coordinates, fractions_of(labels, as_is=True) if tabular else pd.Series(labels).to_frame())
     # Shuffled, so that no label hides the others by being drawn last.
     rows = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
     points, whole, table = points[rows], table, table.iloc[rows]
     plane = _Plane(points, (np.ptp(points, axis=0).max() or 1) * float(np.clip(0.55 / len(points) ** 0.5, 0.005, 0.03)))
     if tabular:
-        return _draw_values(plane, table[chosen_types(table, types, MOST_PANELS)], shares=True)
+        shares = bool(table.min(axis=None) >= 0 and table.max(axis=None) <= 1.001)
+        return _draw_values(plane, table[chosen_types(table, types, MOST_PANELS)], shares=shares)
     if pd.api.types.is_float_dtype(table.iloc[:, 0]):
         return _draw_values(plane, table.rename(columns={0: ""}), shares=False)
     return _draw_labels(plane, table.iloc[:, 0], whole.iloc[:, 0])

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cellfrac.deconv.foreign_tables import usable_shares
 from cellfrac.deconv.result import UNKNOWN, Result
 from cellfrac.errors import InputError
 
 Types = str | Sequence[str] | None
 
 
-def fractions_of(source: Result | pd.DataFrame) -> pd.DataFrame:
-    table = source.fractions if isinstance(source, Result) else source
+def fractions_of(source: Result | pd.DataFrame, *, as_is: bool = False) -> pd.DataFrame:
+    """A result's fractions, or a table's. Unless `as_is`, percentages and counts become shares."""
+    table = source.fractions if isinstance(source, Result) else source if as_is else usable_shares(source, [])
     if not table.notna().to_numpy().any():
         raise InputError("There is nothing to draw: no sample has fractions.")
     return table
