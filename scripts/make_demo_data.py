@@ -28,7 +28,7 @@ SHA256 = {
 # The wheel's labels as the Cell Ontology names them. Its 13 innate lymphoid cells are too few for a profile.
 BLOOD_TYPES = {
     "B cells": "B cell",
-    "Plasma cells": "B cell",
+    "Plasma cells": "plasma cell",
     "T cells CD4 conv": "CD4 T cell",
     "Tregs": "CD4 T cell",
     "T cells CD8": "CD8 T cell",
@@ -63,7 +63,7 @@ def write_study(name: str, counts: pd.DataFrame, obs: pd.DataFrame, **facts: Any
     values = csr_matrix(counts[obs.index].to_numpy(np.uint16).T)
     study = anndata.AnnData(values, obs.assign(**facts), pd.DataFrame(index=counts.index))
     study.strings_to_categoricals()
-    with h5py.File(TARGET / f"{name}.h5ad", "w") as file:
+    with h5py.File(TARGET / "cells" / f"{name}.h5ad", "w") as file:
         # write_h5ad has no byte shuffle, which keeps the data under 5 MB.
         packed = {"compression": "gzip", "compression_opts": 9, "shuffle": True}
         anndata.io.write_elem(file, "/", study, dataset_kwargs=packed)

@@ -43,8 +43,22 @@ def connect(scheduler: str | None = None, *, workers: int | None = None, gpu: bo
                 logging.getLogger(__name__).info(f"The cluster at {scheduler} has no workers yet; waiting for some.")
             yield client
         return
-    with _local_cluster(workers, gpu) as cluster, Client(cluster, set_as_default=False) as client:
+    with _silence(), _local_cluster(workers, gpu) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Dask's own switch quiets only its own handler, and not one that Prefect or a script has put on the root."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client", "distributed.worker")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
 
 
 def _local_cluster(workers: int | None, gpu: bool) -> LocalCluster:
