@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import argparse
 import json
-import resource
 import runpy
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measure import parser, timed
 
 from cellfrac.api.deconvolve import pose
 from cellfrac.deconv import registry, runner
@@ -23,6 +21,7 @@ METHODS = [
     *("proportionsinadmixture", "cibersort", "scdc", "bisque", "cdseq", "cpm", "dcq", "dsa", "deconrnaseq"),
     *("timer", "deconf", "dtangle", "ssfrobenius", "sskl"),
 ]
+PAGE = Path(__file__).resolve().parents[1] / "docs/methods.md"
 TIMED_CASE = "mix_pbmc3k"
 DWLS_SAMPLES = 900
 
@@ -47,13 +46,13 @@ def method_table(folder: Path, methods: list[str]) -> tuple[pd.DataFrame, pd.Dat
     for case in sorted(path.parent for path in folder.glob("*/mixtures.tsv.gz")):
         problem = read_case(case)
         for name in methods:
-            start = time.process_time()
             try:
-                result = runner.solve(registry.get_method(name), problem)
+                with timed() as cost:
+                    result = runner.solve(registry.get_method(name), problem)
             except InputError:
                 table.loc[name, case.name] = "refused"
                 continue
-            seconds.loc[name, case.name] = time.process_time() - start
+            seconds.loc[name, case.name] = cost.cpu
             scores, failed = score(case, result.fractions), (result.samples["status"] == "failed").sum()
             table.loc[name, case.name] = f"{scores['rmse']:.3f} / {scores['type_r']:.2f}" + f" ({failed})" * bool(
                 failed
@@ -80,27 +79,30 @@ def dwls_on_its_signature(folder: Path) -> tuple[pd.DataFrame, str]:
     rng, mixtures = np.random.default_rng(0), problem.mixtures
     values = rng.dirichlet(np.ones(len(mixtures)), DWLS_SAMPLES).astype(np.float32) @ mixtures.rows()
     cohort = replace(mixtures, source=values, obs=pd.DataFrame(index=pd.RangeIndex(DWLS_SAMPLES).astype(str)))
-    wall, cpu = time.perf_counter(), time.process_time()
-    runner.solve(method, replace(problem, mixtures=cohort))
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    speed = f"DWLS: {DWLS_SAMPLES / wall:.0f} samples a second, {DWLS_SAMPLES / cpu:.0f} a CPU second"
+    with timed() as cost:
+        runner.solve(method, replace(problem, mixtures=cohort))
+    speed = f"DWLS on {DWLS_SAMPLES} samples: {cost}; {DWLS_SAMPLES / cost.wall:.0f} samples a second"
     return pd.DataFrame(gaps, index=["Mean gap", "Largest gap"]).T, speed
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"))
-    parser.add_argument("--methods", nargs="+", default=METHODS)
-    arguments, start = parser.parse_args(), time.perf_counter()
+    options = parser(__doc__)
+    options.add_argument("--methods", nargs="+", default=METHODS)
+    options.add_argument("--write", action="store_true", help="put the tables in docs/methods.md")
+    arguments = options.parse_args()
     folder = arguments.data.resolve() / "benchmark"
-    dwls_gaps, speed = dwls_on_its_signature(folder)
-    table, gaps = method_table(folder, arguments.methods)
-    print("RMSE / mean r of a type across samples (failed samples, if any)\n")
-    print(markdown(table))
-    print(markdown(pd.concat([dwls_gaps, gaps.sort_index()]).rename_axis("Method and case")))
-    print(speed)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"In all: {time.perf_counter() - start:.0f} s, {time.process_time():.0f} CPU s, {peak:.0f} MB at the peak")
+    with timed("In all"):
+        dwls_gaps, speed = dwls_on_its_signature(folder)
+        table, gaps = method_table(folder, arguments.methods)
+        print("RMSE / mean r of a type across samples (failed samples, if any)\n")
+        tables = [markdown(table), markdown(pd.concat([dwls_gaps, gaps.sort_index()]).rename_axis("Method and case"))]
+        print(*tables, speed, sep="\n")
+    if arguments.write:
+        page = PAGE.read_text()
+        for text in tables:
+            start = page.index(text[: text.index("\n")])
+            page = page[:start] + text + page[page.index("\n\n", start) + 1 :]
+        PAGE.write_text(page)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from cellfrac.compute import metrics
 from cellfrac.deconv import registry, runner
+from cellfrac.deconv.classic import regression
 from cellfrac.deconv.reference_build import build_reference
 from cellfrac.errors import InputError
 from tests import synthetic
@@ -157,3 +158,10 @@ def test_a_cohort_of_copies_is_refused(world, name):
     copies = replace(world.mixtures, source=world.mixtures.rows()[:1] * np.arange(1, 17, dtype=np.float32)[:, None])
     with pytest.raises(InputError, match="differ"):
         world.solve(name, mixtures=copies)
+
+
+def test_the_lasso_answers_where_a_few_high_genes_would_empty_its_model():
+    rng = np.random.default_rng(3)
+    signature = rng.lognormal(0, 1.5, (100, 1)) * rng.lognormal(0, 1, (100, 3))
+    samples = signature @ [0.6, 0.3, 0.1] * rng.lognormal(0, 0.5, (10, 100))
+    assert (regression.penalised(signature, samples, alpha=1.0, seed=0) > 0).any(1).all()

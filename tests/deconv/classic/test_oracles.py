@@ -3,14 +3,16 @@
 import json
 from functools import cache
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from anndata.io import read_elem
 
-from cellfrac.api.deconvolve import deconvolve, pose
+from cellfrac.api.deconvolve import deconvolve
 from cellfrac.api.reference import load_reference
-from cellfrac.deconv import runner
 from cellfrac.deconv.methods import dwls
+from cellfrac.storage.read import read_dataset
 
 
 def gaps(shared, case, method, result):
@@ -31,17 +33,27 @@ def test_dwls_on_the_authors_signature(shared, case):
 
 @cache
 def reference_of(paths):
-    return load_reference(list(paths), label_key="broad_type")
+    """The reference, and the gene names that all its files spell alike."""
+    spellings = []
+    for path in paths:
+        with h5py.File(path) as file:
+            spellings.append(set(read_elem(file["var"]).index))
+    return load_reference(list(paths), label_key="broad_type"), set.intersection(*spellings)
 
 
-@pytest.mark.parametrize("method", ["music", "bisque"])
 @pytest.mark.parametrize("case", ["blood_finotello", "blood_hoek", "mix_pbmc3k"])
-def test_music_and_bisque(shared, case, method):
+def test_music_and_bisque(shared, case):
     folder = shared / "benchmark" / case
     about = json.loads((folder / "case.json").read_text())
-    reference = reference_of(tuple((folder / name).resolve() for name in about["reference"]))
-    result = runner.solve(*pose(folder / about["mixtures"], reference=reference, method=method, units=about["units"]))
-    assert gaps(shared, case, method, result).max() < 0.02
+    reference, spelled_alike = reference_of(tuple((folder / name).resolve() for name in about["reference"]))
+    table = pd.read_csv(folder / about["mixtures"], sep="\t", index_col=0)
+    # The authors' code matched names letter for letter; cellfrac also matches a gene's former symbols.
+    ours, theirs = (
+        read_dataset(each, units=about["units"]) for each in (table, table[table.index.isin(spelled_alike)])
+    )
+    for method in ("music", "bisque"):
+        assert gaps(shared, case, method, deconvolve(theirs, reference=reference, method=method)).max() < 0.01
+        assert gaps(shared, case, method, deconvolve(ours, reference=reference, method=method)).mean() < 0.02
 
 
 @pytest.mark.parametrize("seed", range(4))

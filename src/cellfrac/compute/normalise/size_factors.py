@@ -66,7 +66,7 @@ def _upper_quartiles(values: np.ndarray, genes: np.ndarray) -> np.ndarray:
 
 def upper_quartile(table: np.ndarray) -> Step:
     """By the upper quartile of the genes that any sample has (Bullard 2010)."""
-    return _per_million(table, partial(_upper_quartiles, genes=table.any(0)))
+    return _per_million(table, partial(_upper_quartiles, genes=table.max(0) > 0))
 
 
 def _median_ratios(values: np.ndarray, genes: np.ndarray, log_means: np.ndarray) -> np.ndarray:
@@ -82,9 +82,9 @@ def median_ratios(table: np.ndarray) -> Step:
 
     Where there are too few of those, as in single cells, a sample's ratios are those of the genes that it has.
     """
-    genes = table.all(0)
+    genes = table.min(0) > 0
     if genes.sum() < FEWEST_COMMON_GENES:
-        genes = table.any(0)
+        genes = table.max(0) > 0
     logs = np.log(np.where(table[:, genes] > 0, table[:, genes], 1))
     factors = partial(_median_ratios, genes=genes, log_means=logs.mean(0, dtype=float))
     return partial(_divide_by_factor, factors=factors, unit=1.0)

@@ -39,7 +39,7 @@ class _Answer:
     def __call__(self, block: Matrix) -> Estimate:
         samples, types = block.shape[0], len(self.to_cells)
         amounts, expressed = np.zeros((samples, types + self.unknown)), np.zeros(samples, dtype=bool)
-        step = max(1, KERNEL_VALUES // len(self.read.columns))
+        step = max(1, KERNEL_VALUES // max(len(self.read.columns), 4 * types**2))
         for start in range(0, samples, step):
             values = self.read(block[start : start + step])
             rows = np.flatnonzero(values.any(1))

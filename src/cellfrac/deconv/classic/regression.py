@@ -65,7 +65,10 @@ def elastic_net_path(
 
 
 def cross_validated(signature: np.ndarray, samples: np.ndarray, alpha: float, folds: np.ndarray) -> np.ndarray:
-    """The elastic net at the largest penalty whose error over folds of genes is within one SE of the least."""
+    """The elastic net at the largest penalty whose error over folds of genes is within one SE of the least.
+
+    A few high genes often make that an empty model; the penalty with the least error is then taken.
+    """
     penalties = np.outer(np.geomspace(1, SMALLEST_PENALTY, PENALTIES), largest_penalty(signature, samples, alpha))
     sizes = np.bincount(folds)
     errors = np.empty((len(sizes), *penalties.shape))
@@ -77,9 +80,10 @@ def cross_validated(signature: np.ndarray, samples: np.ndarray, alpha: float, fo
         fold_errors[:] = [((targets - terms @ design.T) ** 2).mean(1) for terms in path]
     mean = np.average(errors, axis=0, weights=sizes)
     standard_error = np.sqrt(np.average((errors - mean) ** 2, axis=0, weights=sizes) / (len(sizes) - 1))
-    columns = np.arange(len(samples))
-    chosen = (mean <= (mean + standard_error)[mean.argmin(0), columns]).argmax(0)
-    return next(elastic_net_path(signature, samples, alpha, penalties[None, chosen, columns]))
+    least, columns = mean.argmin(0), np.arange(len(samples))
+    near = (mean <= (mean + standard_error)[least, columns]).argmax(0)
+    simplest, closest = elastic_net_path(signature, samples, alpha, penalties[[near, least], columns])
+    return np.where((simplest > 0).any(1, keepdims=True), simplest, closest)
 
 
 def penalised(signature: np.ndarray, samples: np.ndarray, alpha: float, seed: int) -> np.ndarray:

@@ -116,7 +116,9 @@ def choose(problem: Problem, takes: Values) -> dict[str, Scaling]:
     normalise = _find(problem.normalise, NORMALISATIONS, "normalisation")
     transform = _find(problem.transform, TRANSFORMS, "transform")
     if reason := _objection(normalise, transform, takes) or _data_objection(normalise, transform, problem):
-        raise InputError(f"--normalise {normalise} with --transform {transform} cannot work here: {reason}.")
+        options = {"--normalise": normalise, "--transform": transform}
+        pairing = " with ".join(f"{option} {name}" for option, name in options.items() if name != "none")
+        raise InputError(f"{pairing} cannot work here: {reason}.")
     chosen = {normalise: NORMALISATIONS[normalise], transform: TRANSFORMS[transform]}
     return {name: scaling for name, scaling in chosen.items() if name != "none"}
 

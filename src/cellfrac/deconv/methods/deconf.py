@@ -6,17 +6,20 @@ from functools import partial
 
 import numpy as np
 
+from cellfrac.compute.least_squares import non_negative, normal_equations
 from cellfrac.compute.normalise.plain import to_total
 from cellfrac.deconv.classic import factorise
 from cellfrac.deconv.classic.answer import on_markers, solver
 from cellfrac.deconv.contract import Method, Problem, Solver
+from cellfrac.progress import track
 
-TOLERANCE = 1e-5
+TOLERANCE = 1e-4  # in any share
 
 
 def learn_profiles(shares: np.ndarray, cohort: np.ndarray) -> np.ndarray:
-    for _ in range(factorise.ITERATIONS):
-        profiles = factorise.least_squares_amounts(shares, cohort.T)
+    profiles = np.ones((cohort.shape[1], shares.shape[1]))
+    for _ in track(range(factorise.ITERATIONS), "Factorising"):
+        profiles = non_negative(*normal_equations(shares, cohort.T), free=profiles > 0)
         before, shares = shares, to_total(factorise.least_squares_amounts(profiles, cohort), 1)
         if np.abs(shares - before).max() < TOLERANCE:
             break
