@@ -117,7 +117,9 @@ def test_shuffled_phenotypes_give_five_percent(options):
     rng = np.random.default_rng(1)
     _, phenotype = cohort(40)
     amounts = rng.gamma(0.7, size=(40, 1500)) * (rng.random((40, 1500)) > 0.3)
-    p_values = compare(closed(pd.DataFrame(amounts, phenotype.index)), phenotype, **options).overall["p_value"]
+    p_values = compare(closed(pd.DataFrame(amounts, phenotype.index)), phenotype, floor=1e-5, **options).overall[
+        "p_value"
+    ]
     assert 0.033 < (p_values < 0.05).mean() < 0.067
 
 
@@ -135,7 +137,7 @@ def test_a_rare_type_in_a_small_group_is_no_discovery(groups, covariates):
 
 def test_zeros_and_a_solvers_near_zeros_are_the_same():
     fractions, phenotype = cohort()
-    fractions["never"] = 0.0
+    fractions["never"] = np.linspace(0, 0.0005, len(fractions))
     noise = np.random.default_rng(0).random(fractions.shape) * 1e-11
     exact = compare(fractions, phenotype, by="arm").table
     pd.testing.assert_frame_equal(compare(fractions.mask(fractions == 0, noise), phenotype, by="arm").table, exact)

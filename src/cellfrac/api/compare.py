@@ -38,7 +38,8 @@ def compare(
     `fractions` is a result, its file, or any tool's table. `phenotype` is a table, a DataFrame, or an AnnData or
     h5ad file (its `obs`); samples are joined by name. Words are compared as groups, each against `baseline`;
     numbers give a trend, unless `groups` is set. `order` names stages for a trend. `correction` is "bh" or
-    "bonferroni". Shares under `floor` count as `floor` in the effect sizes.
+    "bonferroni". Shares under `floor` count as `floor` in the effect sizes, and a type that stays
+    under it is not tested.
     """
     result, table = read_result(fractions), _read_phenotype(phenotype)
     if keyed(table, result.fractions.index) is None and keyed(table, result.fractions.columns) is not None:

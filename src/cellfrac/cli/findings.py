@@ -28,7 +28,7 @@ def compare(
     ] = None,
     drop_poor_fits: Annotated[bool, typer.Option("--drop-poor-fits", help="Leave out poorly fitted samples.")] = False,
     correction: Annotated[str, typer.Option(metavar="bh|bonferroni", help="For the number of tests.")] = "bh",
-    floor: Annotated[float, typer.Option(help="In log-ratios, smaller shares count as this.")] = 0.001,
+    floor: Annotated[float, typer.Option(help="The smallest share that is told from zero.")] = 0.001,
 ) -> None:
     """Test which cell types differ between groups or follow a trend."""
     from cellfrac.api.compare import compare

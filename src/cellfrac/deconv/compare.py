@@ -57,6 +57,8 @@ def compare(
         notes.append(
             f"Kept {counted(len(poor), 'sample')} with a poor fit (--drop-poor-fits omits them): {listed(poor)}."
         )
+    if len(traces := shares.columns[shares.max() <= floor]):
+        notes.append(f"Not tested, since no sample has over {100 * floor:g}% (--floor): {listed(traces)}.")
     if result.coordinates is not None:
         notes.append("Neighbouring spots are not independent: these p-values describe one slide and are too small.")
     names = tuple(dict.fromkeys(str(column.name) for column in adjusting))
@@ -112,6 +114,12 @@ def _check_design(comparison: Comparison, tested: np.ndarray, covariates: np.nda
         raise InputError(f"{counted(len(tested), 'sample')} are too few: this comparison needs {together + 2}.")
 
 
+def _testable(comparison: Comparison) -> np.ndarray:
+    """1 for each type that varies and reaches the floor, else NaN. A model's traces of absent types are noise."""
+    shares = comparison.shares.to_numpy()
+    return np.where((shares.max(0) > comparison.floor) & (np.ptp(shares, axis=0) > 0), 1, np.nan)
+
+
 def _test(comparison: Comparison, covariates: np.ndarray) -> pd.DataFrame:
     values, floor = comparison.values, comparison.floor
     shares, types = comparison.shares.to_numpy(), comparison.shares.columns
@@ -126,7 +134,7 @@ def _test(comparison: Comparison, covariates: np.ndarray) -> pd.DataFrame:
     ratios = association.regress(association.centred_log_ratios(shares, floor, yardstick), tested, covariates)
     relative = ratios.slopes - np.median(ratios.slopes[:, yardstick], axis=1, keepdims=True)
     name, figures, overall = _rank_tests(comparison, tested, covariates)
-    seen = np.where((shares > floor).any(0) & (np.ptp(shares, axis=0) > 0), 1, np.nan)
+    seen = _testable(comparison)
     figures |= {
         "log2_odds_ratio": odds.slopes * seen,
         "lower": (odds.slopes - odds.margins) * seen,
@@ -154,7 +162,7 @@ def _rank_tests(
 ) -> tuple[str, dict[str, np.ndarray], np.ndarray | None]:
     """The test's name, its figures (contrasts by types), and the p-values of all groups together if over two."""
     shares = comparison.shares.to_numpy()
-    varying = np.where(np.ptp(shares, axis=0) > 0, 1, np.nan)
+    testable = _testable(comparison)
     ranked = [association.ranks(table) for table in (shares, tested, covariates)]
     fit = association.regress(*ranked)
     adjusted = bool(comparison.covariates)
@@ -163,7 +171,7 @@ def _rank_tests(
         if not adjusted and len(shares) <= association.MOST_PERMUTED:
             p_values = association.permuted_spearman_p(shares, tested[:, 0])
         figures = {"samples": np.full(shares.shape[1], len(shares)), "mean": shares.mean(0), "rho": fit.correlations}
-        return "partial Spearman" if adjusted else "Spearman", figures | {"p_value": p_values * varying}, None
+        return "partial Spearman" if adjusted else "Spearman", figures | {"p_value": p_values * testable}, None
 
     members = comparison.positions[:, None] == np.arange(tested.shape[1] + 1)
     first, *others = groups = [shares[rows] for rows in members.T]
@@ -176,10 +184,10 @@ def _rank_tests(
         "samples": np.repeat([len(first) + len(other) for other in others], shares.shape[1]),
         "baseline_mean": np.tile(first.mean(0), len(others)),
         "mean": np.array([other.mean(0) for other in others]),
-        "p_value": p_values * varying,
+        "p_value": p_values * testable,
     }
     overall = None
     if len(groups) > 2:
         least = association.lopsided_joint_p(ranked[0], members, ranked[2])
-        overall = np.maximum(fit.joint_p_values if adjusted else association.kruskal_p(groups), least) * varying
+        overall = np.maximum(fit.joint_p_values if adjusted else association.kruskal_p(groups), least) * testable
     return "rank regression t" if adjusted else "Wilcoxon rank-sum", figures, overall

@@ -105,8 +105,10 @@ def trust_section(result: Result) -> Section:
             f"None failed. These fractions come with no figures of fit, so a {noun} that fits poorly would not show."
         )
         return Section(title, [f"None: no {noun} failed or was judged to fit poorly." if figures.size else unjudged])
-    table = flagged[["status", "reason", *figures.columns[:4]]].rename(
-        columns=lambda name: name.replace("_", " ").capitalize()
+    table = (
+        flagged[["status", "reason", *figures.columns[:2]]]
+        .round(3)
+        .rename(columns=lambda name: name.replace("_", " ").capitalize())
     )
     table = table.assign(Status=table["Status"].str.replace("_", " ")).rename_axis(noun.capitalize())
     meaning = f"A {noun} that failed has no fractions. One that fits poorly has them, but they may be far off."

@@ -18,7 +18,7 @@ _UNITS = {
     "array": "array intensities",
 }
 _RNA_PER_CELL = {
-    "measured": "published measurements of RNA per cell, where there are any",
+    "measured": "published measurements where there are any, and otherwise the cells' total counts",
     "reference": "the total counts of the reference's own cells",
 }
 _TOLD_APART = {"mixtures", "reference", "rna_per_cell", "citation", "inseparable", "terms", "image", "image_scale"}

@@ -39,8 +39,8 @@ def groups(comparison: Comparison, *, types: Types = None) -> Figure:
     if values.dtype != float or (values.nunique() <= MOST_STAGES and values.nunique() <= len(values) / 4):
         levels = values.astype("category").cat.remove_unused_categories()
     count = 0 if levels is None else len(levels.cat.categories)
-    shown = comparison.overall.index[: 12 if count <= 5 else 6]
-    shown = list(shown) if types is None else chosen_types(comparison.shares, types, 0)
+    shown = _leading(comparison, 12 if count <= 5 else 6)
+    shown = shown if types is None else chosen_types(comparison.shares, types, 0)
     columns = 1 if count > 20 else 2 if count > 8 else 3 if count > 3 or len(shown) in (5, 6, 9) else 4
     names = [] if levels is None else canvas.labels(map(_level_name, levels.cat.categories), 18)
     slanted = count * (max(map(len, names), default=0) + 1) > 104 / columns
@@ -70,12 +70,17 @@ def groups(comparison: Comparison, *, types: Types = None) -> Figure:
     return figure
 
 
+def _leading(comparison: Comparison, most: int) -> list[str]:
+    tested = comparison.overall["p_value"].count()
+    return list(comparison.overall.index[: min(most, max(tested, 1))])
+
+
 def _level_name(level: object) -> str:
     return f"{level:g}" if isinstance(level, float) else str(level)
 
 
 def _title(ax: Axes, name: str, test: pd.Series, width: int) -> None:
-    text = "no variation" if np.isnan(test["q_value"]) else significance("q", test["q_value"])
+    text = "not tested" if np.isnan(test["q_value"]) else significance("q", test["q_value"])
     if pd.notna(test.get("rho")):
         text = f"\N{GREEK SMALL LETTER RHO} = {test['rho']:.2f}, {text}"
     ax.set_title(canvas.label(name, width, 3), pad=17)
@@ -114,7 +119,7 @@ def effects(comparison: Comparison, *, types: Types = None) -> Figure:
 
     `types` defaults to the 30 with the smallest p-values. There is a panel for each of the first 8 contrasts.
     """
-    shown = list(comparison.overall.index[:30]) if types is None else chosen_types(comparison.shares, types, 0)
+    shown = _leading(comparison, 30) if types is None else chosen_types(comparison.shares, types, 0)
     contrasts = comparison.contrast_names[:MOST_CONTRASTS]
     columns = 4 if len(contrasts) > 2 else 2 if len(contrasts) > 1 else 1.7
     figure, axes = canvas.panels(len(contrasts), columns=columns, height=0.23 * len(shown) + 0.7)
