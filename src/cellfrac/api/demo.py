@@ -57,13 +57,13 @@ def claim_folder(output: str | Path) -> DemoFolder:
 def side_by_side(results: dict[str, Result]) -> pd.DataFrame:
     """Each sample's fractions from each source, one under the other."""
     table = pd.concat({source: result.fractions for source, result in results.items()}, names=["source"])
-    return table.fillna(0.0).swaplevel().sort_index(level=0, sort_remaining=False)
+    return table.swaplevel().sort_index(level=0, sort_remaining=False)
 
 
 def draw(results: dict[str, Result], path: Path) -> None:
     from cellfrac.report import canvas, plots
 
-    table = side_by_side(results)
+    table = side_by_side(results).fillna(0.0)
     samples = table.index.get_level_values("sample")
     figure = plots.composition(
         table.set_axis([f"{sample}, {source}" for sample, source in table.index]), groups=samples

@@ -13,23 +13,22 @@ from cellfrac.flows.batch import batch_flow
 from cellfrac.flows.refresh import refresh_flow
 from cellfrac.flows.retrain import retrain_flow
 from cellfrac.flows.server import private_server
-from cellfrac.storage.corpus import Query
 
 log = logging.getLogger(__name__)
 
 
 def demo(output: str | Path = "cellfrac-demo") -> pd.DataFrame:
-    """Fill a corpus with blood and islet cells, train a model on it, and deconvolve three real blood samples.
+    """Fill a corpus with blood cells, train a model on it, and deconvolve three real blood samples.
 
     All that it makes goes under `output`: a store of its own, tables, reports and a picture. Returns each sample's
-    fractions from a reference of the blood cells and from the model.
+    fractions from a reference of the cells and from the model.
     """
     folder = claim_folder(output)
     store = str(folder.store)
     with private_server():
-        log.info("\n1 of 3: refresh. Blood cells (Hao 2021) and islet cells (Baron 2016) enter the corpus.")
+        log.info("\n1 of 3: refresh. Labelled blood cells (Hao 2021) enter the corpus.")
         refresh_flow([str(CELLS)], label_key="cell_type", store=store)
-        build_reference(name="blood", query=Query(tissue=("blood",)), store=store)
+        build_reference(name="blood", store=store)
 
         log.info("\n2 of 3: retraining. A small network learns from mixtures of those cells.")
         model = retrain_flow("demo", preset="tiny", store=store).candidate
