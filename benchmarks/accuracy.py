@@ -104,9 +104,8 @@ def on_cohorts(cases: dict[str, Case], data: Path) -> None:
         poor = (result.samples["status"] == "poor_fit").mean()
         print(f"{name:18}{poor:5.0%} poor_fit, median unknown {result.fractions['unknown'].median():.2f}")
     neutrophils = pd.read_csv(cohorts / "newman2019/truth.tsv", sep="\t", index_col=0)["Neutrophils"]
-    print(
-        f"Whole blood, unknown and neutrophils: r = {results['blood_newman2019'].fractions['unknown'].corr(neutrophils):.2f}"
-    )
+    unknown = results["blood_newman2019"].fractions["unknown"]
+    print(f"Whole blood, unknown and neutrophils: r = {unknown.corr(neutrophils):.2f}")
     islets = cellfrac.deconvolve(files["fadista2014"], reference=cases["mix_islet"].reference).fractions
     phenotype = pd.read_csv(cohorts / "fadista2014/phenotype.tsv", sep="\t", index_col=0).rename(columns=str.lower)
     trend = stats.spearmanr(islets["beta"] / (1 - islets["unknown"]), phenotype.loc[islets.index, "hba1c"])

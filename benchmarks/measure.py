@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import resource
 import subprocess
 import sys
@@ -43,15 +42,21 @@ def timed(label: str | None = None) -> Iterator[Cost]:
 
 def run(*words: object) -> Cost:
     """The cost of a program, start-up included."""
-    start = time.perf_counter()
-    with subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as child:
-        errors = child.stderr.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{errors}")
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6)
+    # A child inherits its parent's peak memory, so a small process stands between.
+    done = subprocess.run([sys.executable, __file__, *map(str, words)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{done.stderr}")
+    return Cost(*map(float, done.stdout.split()))
 
 
 def command(*words: object, repeats: int = 1) -> Cost:
     """The quickest of several runs of a cellfrac command."""
     return min((run(sys.executable, "-m", "cellfrac", *words) for _ in range(repeats)), key=lambda cost: cost.wall)
+
+
+if __name__ == "__main__":
+    started = time.perf_counter()
+    status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6)
+    sys.exit(status)

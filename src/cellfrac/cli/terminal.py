@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import typer
+
 from cellfrac import progress
 
 if TYPE_CHECKING:
@@ -20,10 +22,10 @@ SECONDS_BETWEEN_LOG_LINES = 5
 
 
 @cache
-def _console(stderr: bool) -> Console:
+def _console() -> Console:
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Console(stderr=True)
 
 
 def _printable(text: str) -> str:
@@ -32,15 +34,15 @@ def _printable(text: str) -> str:
 
 def say(line: str) -> None:
     """A line of a command's answer, on standard output."""
-    _console(stderr=False).print(_printable(line))
+    typer.echo(_printable(line))
 
 
 def note(line: str) -> None:
-    _console(stderr=True).print(_printable(line))
+    typer.echo(_printable(line), err=True)
 
 
 def fail(message: str) -> None:
-    _console(stderr=True).print(f"Error: {_printable(message)}", style="red")
+    typer.secho(f"Error: {_printable(message)}", err=True, fg="red")
 
 
 def show_table(table: pd.DataFrame, *, index: bool = True, max_rows: int | None = None) -> None:
@@ -59,7 +61,7 @@ def _display(items: Iterable[Any], description: str, total: int | None) -> Itera
         from rich.markup import escape
         from rich.progress import track
 
-        yield from track(items, escape(description), total=total, console=_console(stderr=True), transient=True)
+        yield from track(items, escape(description), total=total, console=_console(), transient=True)
         return
     last = time.monotonic()
     for done, item in enumerate(items, start=1):

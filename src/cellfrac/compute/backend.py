@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from cellfrac.errors import InputError
 
 Device = Literal["auto", "cpu", "gpu"]
+T, R = TypeVar("T"), TypeVar("R")
+MOST_THREADS = 8  # each holds a block in memory, and more gain little under the GIL
 
 
 @cache
@@ -56,14 +57,11 @@ def _thread_controller() -> Any:
     return ThreadpoolController()
 
 
-@contextmanager
-def core_pool() -> Iterator[ThreadPoolExecutor]:
-    """A thread a core, with BLAS held to one. Off the main thread, a server or Dask already shares out the cores."""
-    alone = threading.current_thread() is threading.main_thread()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with _thread_controller().limit(limits=1) if alone else nullcontext():
-        pool = ThreadPoolExecutor(cores if alone else 1)
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)
+def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map` with a thread a core and BLAS held to one. Off the main thread, the cores are already shared out."""
+    if len(items) < 2 or threading.current_thread() is not threading.main_thread():
+        yield from map(work, items)
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with _thread_controller().limit(limits=1), ThreadPoolExecutor(min(cores, MOST_THREADS)) as pool:
+        yield from pool.map(work, items)

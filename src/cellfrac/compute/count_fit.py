@@ -39,6 +39,10 @@ def information(profiles: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     return normal_equations(profiles, expected, 1 / expected)[0]
 
 
+def group_sums(profiles: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(groups, column) for column in profiles.T])
+
+
 def pattern_groups(profiles: np.ndarray, count: int) -> np.ndarray:
     """Each gene's group among at most `count`, by its pattern over the types (k-means on the unit sphere).
 
@@ -56,7 +60,6 @@ def pattern_groups(profiles: np.ndarray, count: int) -> np.ndarray:
     directions = np.array(centres)
     for _ in range(CLUSTERING_ROUNDS):
         groups = np.unique((shapes @ directions.T).argmax(axis=1), return_inverse=True)[1]
-        sums = np.zeros((groups.max() + 1, profiles.shape[1]))
-        np.add.at(sums, groups, profiles)
+        sums = group_sums(profiles, groups)
         directions = np.sqrt(sums / sums.sum(axis=1, keepdims=True))
     return groups

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import cellfrac
-from cellfrac.compute.backend import core_pool
+from cellfrac.compute.backend import on_all_cores
 from cellfrac.deconv.contract import OPTIONS, Estimate, Method, Problem, Solver
 from cellfrac.deconv.reference_build import in_species
 from cellfrac.deconv.result import NUCLEI, UNKNOWN, Result
@@ -30,8 +30,11 @@ def solve(method: Method, problem: Problem) -> Result:
 
 def solve_with(solver: Solver, method: Method, problem: Problem) -> Result:
     mixtures = problem.mixtures
-    blocks = track(mixtures.blocks(), "Solving", -(-len(mixtures) // mixtures.block_rows))
-    return assemble(method, problem, solver, [solve_block(solver, block, mixtures.genes) for _, block in blocks])
+    starts = range(0, len(mixtures), mixtures.block_rows)
+    estimates = on_all_cores(
+        lambda start: solve_block(solver, mixtures.rows(start, start + mixtures.block_rows), mixtures.genes), starts
+    )
+    return assemble(method, problem, solver, list(track(estimates, "Solving", len(starts))))
 
 
 def prepare(method: Method, problem: Problem) -> Solver:
@@ -104,11 +107,10 @@ def solve_block(solver: Solver, block: Matrix, genes: pd.Index) -> Estimate:
 
 def in_parts(solve_part: Callable[[Matrix], Estimate], block: Matrix, rows: int) -> Estimate:
     """Solve a block `rows` at a time, on all cores."""
-    starts = range(0, block.shape[0], rows)
-    if len(starts) == 1:
+    if block.shape[0] <= rows:
         return solve_part(block)
-    with core_pool() as pool:
-        return concatenate(list(pool.map(lambda start: solve_part(block[start : start + rows]), starts)))
+    starts = range(0, block.shape[0], rows)
+    return concatenate(list(on_all_cores(lambda start: solve_part(block[start : start + rows]), starts)))
 
 
 def concatenate(estimates: Sequence[Estimate]) -> Estimate:

@@ -18,7 +18,7 @@ from cellfrac.storage.genes import match_genes
 from cellfrac.storage.units import molecule_factors
 
 FEWEST_GENES = 20
-MOST_SIZE_DOUBT = 0.1  # the variance of a type's log total from one study to another
+MOST_SIZE_DOUBT = 0.2  # the variance of a type's log total from one study to another
 MOST_SIZE_SHIFT = 0.3
 
 

@@ -9,8 +9,8 @@ from cellfrac.storage.dataset import Species
 from cellfrac.storage.genes import is_protein_coding
 
 # Their levels follow the protocol or the donor's sex more than the cell type.
-PROTOCOL_GENES = r"(?i)RP[LS]\d+[AXYL]?\d?|RPLP\d|RPSA|MT-.*|MALAT1|NEAT1|XIST"
-HAEMOGLOBINS = r"(?i)HB[ABDGMZ]\d?(-.*)?"
+PROTOCOL_GENES = r"(RP[LS]\d+[AXYL]?\d?|RPLP\d|RPSA|MT-.*|MALAT1|NEAT1|XIST)"
+HAEMOGLOBINS = r"HB[ABDGMZ]\d?(-.*)?"
 ERYTHROID_LEVEL = 20_000  # per million: with such a level in the reference, red cells are one of its types
 ENOUGH_GENES = 500
 MARKERS_PER_TYPE = 60
@@ -23,8 +23,9 @@ MODULE_WIDTH = 0.03
 
 def comparable_genes(genes: pd.Index, species: Species, levels: np.ndarray) -> np.ndarray:
     """A mask of the genes that protocols measure alike. A narrow panel keeps all it has."""
-    usable = ~genes.str.fullmatch(PROTOCOL_GENES)
-    haemoglobins = genes.str.fullmatch(HAEMOGLOBINS)
+    names = genes.astype("string[pyarrow]").str
+    usable, haemoglobins = ~names.fullmatch(PROTOCOL_GENES, case=False), names.fullmatch(HAEMOGLOBINS, case=False)
+    usable, haemoglobins = np.array(usable, bool), np.array(haemoglobins, bool)
     if levels[haemoglobins].max(initial=0) < ERYTHROID_LEVEL:
         usable &= ~haemoglobins
     coding = usable & is_protein_coding(genes, species)

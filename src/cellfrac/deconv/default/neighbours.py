@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,12 @@ NOISE_PER_COUNT = 5.0  # a spot's squared error times its counts: 1 for perfect 
 def borrow_from_neighbours(coordinates: np.ndarray, whole: Estimate) -> Estimate:
     from scipy.spatial import KDTree
 
-    assert whole.lower is not None and whole.upper is not None and whole.rna_fractions is not None
     solved = np.flatnonzero(np.isfinite(whole.fractions[:, 0]) & np.isfinite(coordinates).all(axis=1))
     if len(solved) <= NEIGHBOURS:
         return whole
     nearest = solved[KDTree(coordinates[solved]).query(coordinates[solved], NEIGHBOURS + 1, workers=-1)[1][:, 1:]]
 
-    def step_to_neighbours(table: np.ndarray) -> np.ndarray:
+    def step_to_neighbours(table: Any) -> np.ndarray:
         return sum(table[column] for column in nearest.T) / NEIGHBOURS - table[solved]
 
     step = step_to_neighbours(whole.fractions)
@@ -31,7 +31,7 @@ def borrow_from_neighbours(coordinates: np.ndarray, whole: Estimate) -> Estimate
     distance = (step**2).sum(axis=1, keepdims=True)
     weight = MOST_BORROWED * noise / np.maximum((distance + distance.mean()) / 2, noise + 1e-12)
 
-    def moved(table: np.ndarray, towards: np.ndarray) -> np.ndarray:
+    def moved(table: Any, towards: np.ndarray) -> np.ndarray:
         table = table.copy()
         table[solved] = np.clip(table[solved] + weight * towards, 0, 1)
         return table

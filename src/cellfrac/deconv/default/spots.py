@@ -18,7 +18,7 @@ from cellfrac.deconv.default.pooling import MILLION
 from cellfrac.deconv.runner import in_parts
 from cellfrac.deconv.screening import faults
 from cellfrac.errors import InputError
-from cellfrac.storage.dataset import Dataset, Matrix, dense
+from cellfrac.storage.dataset import Dataset, Matrix
 
 SURVEYED_RUNS, RUN_LENGTH = 32, 64
 MARKER_STEPS = (60, 100, 160, 250, 400)  # genes a type; the fewest are taken that give a spot enough counts
@@ -32,27 +32,39 @@ PRIOR_COUNTS = 1.5
 STRAY_LEVEL = 0.003  # of a gene's mean level, in every type: one stray count then rules no type out
 COVARIANCE_FACTOR = 2.0
 LEVEL_VARIANCE = 0.05
-CPU_SPOTS_PER_PART, GPU_SPOTS_PER_PART = 512, 100_000
+CPU_SPOTS_PER_PART, GPU_SPOTS_PER_PART = 1024, 100_000
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How a row over all the mixtures' genes becomes weighted sums of markers."""
+
+    groups: np.ndarray  # by gene
+    weights: np.ndarray  # by gene; zero for all but markers
+
+    def __call__(self, block: Matrix) -> np.ndarray:
+        rows = sparse.csr_matrix(block)
+        entries = (rows.data * self.weights.take(rows.indices), self.groups.take(rows.indices), rows.indptr)
+        # Making it dense adds up the entries of each group, several times faster than a sparse product.
+        return sparse.csr_matrix(entries, (rows.shape[0], self.groups.max() + 1), np.float32).toarray()
 
 
 @dataclass(frozen=True)
 class CountModel:
-    grouping: sparse.csr_matrix  # genes by groups, with each gene's weight
     profiles: np.ndarray  # groups by types, each column summing to 1
     yields: np.ndarray  # by type: the weighted counts that a unit of its RNA gives
 
     @classmethod
-    def of(cls, rates: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> CountModel:
-        grouping = sparse.csr_matrix((np.float32(weights), (np.arange(len(groups)), groups)))
-        profiles = grouping.T @ rates
-        return cls(grouping, np.float32(profiles / profiles.sum(axis=0)), profiles.sum(axis=0))
+    def of(cls, weighted_rates: np.ndarray, groups: np.ndarray) -> CountModel:
+        profiles = count_fit.group_sums(weighted_rates, groups)
+        return cls(np.float32(profiles / profiles.sum(axis=0)), profiles.sum(axis=0))
 
 
 @dataclass(frozen=True)
 class SpotSolver:
     basis: Basis
     model: CountModel
-    grouping: sparse.csr_matrix  # the model's, over all of the mixtures' genes
+    grouping: Grouping
     prior: np.ndarray
     sizes: np.ndarray
     sums: intervals.Sums
@@ -66,7 +78,7 @@ class SpotSolver:
         )
 
     def _solve(self, block: Matrix) -> Estimate:
-        counts = np.ascontiguousarray(dense(_as_counts(block, self.is_counted) @ self.grouping), np.float32)
+        counts = self.grouping(_as_counts(block, self.is_counted))
         xp = array_module(self.device)
         profiles = xp.asarray(self.model.profiles)
         fitted = count_fit.fit(profiles, xp.asarray(counts), xp.asarray(self.prior))
@@ -103,22 +115,25 @@ def prepare(problem: Problem) -> Solver:
     # The slide as one bulk sample gives a start that a strong platform effect cannot spoil, and its verdict.
     ungrouped = replace(problem, types=None)
     whole = bulk.solver_for(ungrouped, basis_of(ungrouped) if problem.types else basis)(slide_total)
-    assert whole.rna_fractions is not None and whole.reasons is not None
+    assert whole.rna_fractions is not None
+    assert whole.reasons is not None
     markers = _markers(basis, slide_total[0, basis.columns] / survey.shape[0])
-    counts = survey[:, basis.columns[markers]]
     totals = slide_total[0, basis.columns[markers]].astype(float)
     levels = basis.levels[markers].astype(float)
     rates = (levels + STRAY_LEVEL * levels.mean(axis=1, keepdims=True)) / basis.to_molecules[markers, None] / MILLION
     # Negative-binomial weights: a gene's counts, where it is expressed, are worth less the more of them there are.
     unsteadiness = OVERDISPERSION + basis.variance[markers].sum(axis=1) / (levels**2).sum(axis=1) / 2
-    weights = 1 / (1 + unsteadiness * totals / counts.shape[0] * (levels**2).mean(axis=1) / levels.mean(axis=1) ** 2)
+    weights = 1 / (1 + unsteadiness * totals / survey.shape[0] * (levels**2).mean(axis=1) / levels.mean(axis=1) ** 2)
     groups = count_fit.pattern_groups(rates * weights[:, None], max(FEWEST_GROUPS, GROUPS_PER_TYPE * levels.shape[1]))
+    grouping = Grouping(np.zeros(len(mixtures.genes), np.int32), np.zeros(len(mixtures.genes), np.float32))
+    grouping.groups[basis.columns[markers]], grouping.weights[basis.columns[markers]] = groups, weights
+    counts = grouping(survey)
 
     composition = np.nan_to_num(whole.rna_fractions[0], nan=1 / levels.shape[1])
     prior = np.full(levels.shape[1], PRIOR_COUNTS / levels.shape[1], np.float32)
     for _ in range(PLATFORM_ROUNDS):
-        model = CountModel.of(rates * _platform_factors(totals, rates @ composition)[:, None], weights, groups)
-        fitted = count_fit.fit(model.profiles, np.ascontiguousarray(dense(counts @ model.grouping), np.float32), prior)
+        model = CountModel.of(rates * (weights * _platform_factors(totals, rates @ composition))[:, None], groups)
+        fitted = count_fit.fit(model.profiles, counts, prior)
         composition = np.maximum(fitted - prior, 1e-9).sum(axis=0) / model.yields
     shares = fitted.sum(axis=0) / fitted.sum()
     typical = np.float32(fitted.sum(axis=1).mean())
@@ -126,14 +141,10 @@ def prepare(problem: Problem) -> Solver:
     # Types are flagged for what the profiles leave open, not for a shallow slide's counting noise.
     information = count_fit.information(model.profiles, even)[0] * max(typical, ENOUGH_COUNTS) / COVARIANCE_FACTOR
     sums = intervals.Sums.of(basis, information)
-    placing = sparse.csr_matrix(
-        (np.ones(len(markers), np.float32), (basis.columns[markers], np.arange(len(markers)))),
-        shape=(len(mixtures.genes), len(markers)),
-    )
     solver = SpotSolver(
         basis=basis,
         model=model,
-        grouping=placing @ model.grouping,
+        grouping=grouping,
         prior=(prior + PRIOR_COUNTS * shares) / 2,
         sizes=basis.sizes_for(np.nan_to_num(whole.figures["scatter"] ** 2)),
         sums=sums,
