@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -101,6 +102,7 @@ def _bring_up_to_date(corpus: Corpus, record: Record, teaching: list[Record], to
         corpus.store.remove(TRANSFER.key(record.name))
         corpus.set_labels(record.name, pd.DataFrame({"label": []}), "model")
         return "skipped"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     from cellfrac.model.label_transfer import transfer
 
     log.info("Transferring labels to %s cells of %s.", f"{len(rows):,}", record.name)

@@ -84,12 +84,12 @@ def _embed(corpus: Corpus, record: Record, toolkit: Toolkit) -> None:
     blocks = [sample] if len(sampled) == len(study) else (block for _, block in study.blocks(SAMPLED_CELLS // 4))
     arrays = integration.embed_study(sample, blocks, study.obs["donor"].cat.codes.to_numpy(), toolkit)
     seen, clusters = np.unique(arrays["leiden"][sampled], return_inverse=True)
-    markers = marker_genes(integration.log_normalised(sample), clusters)
+    markers = marker_genes(integration.log_normalised(sample), clusters, study.genes)
     facts = {
         "seed": toolkit.seed,
         "device": toolkit.device,
         "resolution": integration.resolution_for(len(study)),
-        "markers": {str(cluster): study.genes[genes].tolist() for cluster, genes in zip(seen, markers, strict=True)},
+        "markers": dict(zip(map(str, seen), markers, strict=True)),
     }
     EMBEDDING.write(corpus.store, record, {**arrays, "rows": rows}, facts)
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+
+from cellfrac.compute.integration import follows_protocol
 
 FEWEST_VOTES_TO_NARROW = 0.25
 MIXING_WITHIN_A_LINEAGE = 0.1
@@ -75,7 +78,7 @@ def marker_presence(cluster: np.ndarray, profile: np.ndarray, others: np.ndarray
     return float((_logged(cluster) - usual)[markers] @ rise[markers] / max(rise[markers] @ rise[markers], 1e-9))
 
 
-def marker_genes(logged: sparse.csr_matrix, clusters: np.ndarray, count: int = 10) -> list[np.ndarray]:
+def marker_genes(logged: sparse.csr_matrix, clusters: np.ndarray, genes: pd.Index, count: int = 10) -> list[list[str]]:
     """For each cluster, the genes that stand highest above the other cells, for their spread within clusters."""
     sizes = np.bincount(clusters)[:, None]
     means = group_means(logged, clusters)
@@ -84,5 +87,6 @@ def marker_genes(logged: sparse.csr_matrix, clusters: np.ndarray, count: int = 1
     rest_means, rest_variances = (((sizes * table).sum(0) - sizes * table) / others for table in (means, variances))
     # The floor keeps out genes that are specific but hardly expressed.
     scores = (means - rest_means) / np.sqrt(variances + rest_variances + 0.5)
+    scores[:, follows_protocol(genes)] = 0
     best = np.argsort(-scores, axis=1, kind="stable")[:, :count]
-    return [genes[row[genes] > 0] for genes, row in zip(best, scores, strict=True)]
+    return [genes[top[row[top] > 0]].tolist() for top, row in zip(best, scores, strict=True)]

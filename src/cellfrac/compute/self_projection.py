@@ -36,7 +36,7 @@ def reconcile(types: np.ndarray, clusters: np.ndarray, studies: np.ndarray) -> n
 
 
 def self_projection(points: np.ndarray, types: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Whether a logistic regression that never saw a cell gives it its own type, and its log odds of that type.
+    """The type that a logistic regression which never saw a cell gives it (-1 for none), and the log odds of that.
 
     Each type's cells are halved, and each half is judged by a model of the other.
     """
@@ -46,32 +46,32 @@ def self_projection(points: np.ndarray, types: np.ndarray, seed: int = 0) -> tup
     turns = np.empty(len(types), int)
     for kind in np.unique(types):
         turns[types == kind] = rng.permutation((types == kind).sum())
-    consistent, log_odds = np.zeros(len(types), bool), np.zeros(len(types))
+    predicted, log_odds = np.full(len(types), -1), np.zeros(len(types))
     for half in (0, 1):
-        training = (turns % 2 == half) & (turns < 2 * TRAINING_CELLS)
-        tested = np.flatnonzero((turns % 2 != half) & np.isin(types, types[training]))
-        if len(np.unique(types[training])) < 2 or not len(tested):
+        training, tested = (turns % 2 == half) & (turns < 2 * TRAINING_CELLS), turns % 2 != half
+        if len(np.unique(types[training])) < 2 or not tested.any():
             continue
         # Balanced, or a rare type's cells would rarely be recognised.
         model = LogisticRegression(C=0.5, class_weight="balanced", solver="newton-cg", tol=1e-3)
         scores = model.fit(points[training].astype(float), types[training]).decision_function(points[tested])
-        scores = np.column_stack([np.zeros(len(tested)), scores]) if scores.ndim == 1 else scores
-        own = model.classes_ == types[tested, None]
-        consistent[tested] = scores.argmax(1) == own.argmax(1)
+        scores = np.column_stack([np.zeros(len(scores)), scores]) if scores.ndim == 1 else scores
+        predicted[tested] = model.classes_[scores.argmax(1)]
         # Odds, not probabilities, which round to 1 for the best cells and so cannot rank them.
-        log_odds[tested] = scores[own] - np.logaddexp.reduce(np.where(own, -np.inf, scores), axis=1)
-    return consistent, log_odds
+        scores.sort(axis=1)
+        log_odds[tested] = scores[:, -1] - np.logaddexp.reduce(scores[:, :-1], axis=1)
+    return predicted, log_odds
 
 
 def most_confident(
     types: np.ndarray, studies: np.ndarray, clusters: np.ndarray, consistent: np.ndarray, log_odds: np.ndarray
 ) -> np.ndarray:
-    """Marks each type's most confident self-consistent cells; for a type with none, its most confident cells.
+    """Marks each type's most confident self-consistent cells; for a type with none, those least like another.
 
     Studies take turns, and a study's places go to its clusters by their sizes. Otherwise the most extreme study or
     state fills a type, and its quirks pass for the type's own.
     """
-    cells = pd.DataFrame({"type": types, "study": studies, "cluster": clusters, "doubt": -log_odds})
+    doubt = np.where(consistent, -log_odds, log_odds)
+    cells = pd.DataFrame({"type": types, "study": studies, "cluster": clusters, "doubt": doubt})
     cells = cells[consistent | ~np.isin(types, types[consistent])].sort_values("doubt", kind="stable")
     states = cells.groupby(["type", "study", "cluster"])
     cells["quantile"] = (states.cumcount() + 0.5) / states["doubt"].transform("size")

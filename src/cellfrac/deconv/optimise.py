@@ -70,12 +70,11 @@ def optimise(reference: Reference, *, device: str = "auto", seed: int = 0) -> Re
     samples = reference.groups.groupby(["study", "donor"]).ngroup().to_numpy()[reference.cell_groups]
     points = integration.merge_batches(axes.project(counts), samples[rows], toolkit)
     clusters = integration.leiden_clusters(toolkit.graph(points, NEIGHBOURS), RESOLUTION, toolkit)
-    consistent, log_odds = self_projection(points, given[rows], seed)
-    # A cell that the classifier recognises keeps its label, whatever its cluster: naive CD8 T cells lie among CD4.
+    predicted, log_odds = self_projection(points, given[rows], seed)
+    # The classifier must agree with the cluster, or naive CD8 T cells, which lie among CD4, would all be relabelled.
     types = given.copy()
-    types[rows] = np.where(consistent, given[rows], reconcile(given[rows], clusters, studies[rows]))
-    if (types != given).any():
-        consistent, log_odds = self_projection(points, types[rows], seed)
+    types[rows] = np.where(reconcile(given[rows], clusters, studies[rows]) == predicted, predicted, given[rows])
+    consistent = types[rows] == predicted
     fates[rows[~consistent]] = INCONSISTENT
     fates[rows[most_confident(types[rows], studies[rows], clusters, consistent, log_odds)]] = KEPT
 

@@ -75,7 +75,9 @@ class SphericalAutoencoder:
             "decoder": 2 * self.axes[:, :DIMENSIONS].T,
             "study_levels": np.tile(np.log(self.centre + 1e-3), (len(measured), 1)),
         }
-        self.weights = {name: keras.Variable(start, dtype="float32", name=name) for name, start in starts.items()}
+        self.device = f"/{toolkit.device.upper()}:0"
+        with tf.device(self.device):
+            self.weights = {name: keras.Variable(start, dtype="float32", name=name) for name, start in starts.items()}
 
     def _principal_axes(self, toolkit: Toolkit) -> np.ndarray:
         rows = self.rng.permutation(len(self.studies))[:CELLS_FOR_AXES]
@@ -104,6 +106,11 @@ class SphericalAutoencoder:
         return tf.reduce_mean(misfit + divergence_from_uniform(concentration, DIMENSIONS))
 
     def train(self) -> SphericalAutoencoder:
+        with tf.device(self.device):
+            self._descend()
+        return self
+
+    def _descend(self) -> None:
         steps = int(np.clip(EPOCHS * len(self.studies) / BATCH_CELLS, FEWEST_STEPS, MOST_STEPS))
         weights = list(self.weights.values())
         optimiser = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(LEARNING_RATE, steps))
@@ -122,9 +129,11 @@ class SphericalAutoencoder:
         step = tf.function(descend, autograph=False).get_concrete_function(*batch())
         for _ in track(range(steps), "Training the autoencoder"):
             step(*batch())
-        return self
 
     def embed(self, logged: csr_matrix, studies: np.ndarray) -> np.ndarray:
         """Each cell's mean direction: a unit vector."""
         parts = [slice(start, start + 2048) for start in range(0, len(studies), 2048)]
-        return np.concatenate([self._encode(logged[part].toarray(), self.measured[studies[part]])[0] for part in parts])
+        with tf.device(self.device):
+            return np.concatenate(
+                [self._encode(logged[part].toarray(), self.measured[studies[part]])[0] for part in parts]
+            )

@@ -111,7 +111,7 @@ def transfer(learner: Dataset, teachers: Teachers, toolkit: Toolkit) -> Transfer
     familiar = (summary["resemblance"] >= LEAST_RESEMBLANCE) & (summary["marker_presence"] >= least)
     given = (confidence > LEAST_CONFIDENCE) & familiar.to_numpy()[clusters]
     summary.insert(0, "nearest_type", names[leading])
-    summary["markers"] = [", ".join(learner.genes[markers]) for markers in marker_genes(logged, clusters)]
+    summary["markers"] = [", ".join(markers) for markers in marker_genes(logged, clusters, learner.genes)]
     cells = pd.DataFrame({"label": names[types], "confidence": confidence}).where(pd.Series(given), axis=0)
     cells["cluster"] = clusters
 

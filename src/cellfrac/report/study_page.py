@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator
 
 from cellfrac.deconv.annotation import UNASSIGNED
 from cellfrac.report import canvas, pages, plots
@@ -34,8 +35,8 @@ def qc_histograms(obs: pd.DataFrame, limits: dict[str, float | None]) -> Figure:
             edges = np.geomspace(values.min() / 1.5, values.max() * 1.5, 50)
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:,.0f}")
-            ax.xaxis.set_minor_formatter("" if edges[-1] > 10 * edges[0] else "{x:,.0f}")
-            ax.tick_params(which="minor", labelsize=6)
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if edges[-1] < 100 * edges[0] else (1,), numticks=5))
+            ax.xaxis.set_minor_formatter("")
         else:
             edges = np.linspace(0, max(values.max(), 0.05), 50)
             canvas.as_percent(ax.xaxis)
@@ -94,9 +95,11 @@ def _labels(cells: pd.DataFrame, umap: np.ndarray, transferred: pd.DataFrame | N
     ]
     if transferred is not None:
         blocks += [
-            "The clusters of cells that had no label. A cluster stays unlabelled unless it resembles its nearest type "
+            "Cells that had no label were clustered. A cluster stays unlabelled unless it resembles its nearest type "
             "and has that type's markers.",
-            pages.table(transferred.rename(columns=lambda name: name.replace("_", " "))),
+            pages.table(
+                transferred.rename(columns=lambda name: name.replace("_", " ")), fold="Clusters of the label transfer"
+            ),
         ]
     return pages.Section("Labels", blocks)
 
