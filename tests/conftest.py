@@ -11,7 +11,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-# No test may reach a real bucket, a metadata address or the user's own settings.
+# No test may reach a real bucket or archive, a metadata address or the user's own settings.
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
@@ -20,6 +20,8 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     MPLBACKEND="Agg",
 )
+for service in ("CELLXGENE", "EUTILS", "GEO", "BIOSTUDIES", "ATLAS", "UCSC", "HCA", "TISCH"):
+    os.environ[f"CELLFRAC_{service}_URL"] = "http://127.0.0.1:9"
 
 
 @pytest.fixture(scope="session")
@@ -37,12 +39,16 @@ def _own_store(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def s3_endpoint():
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
-    server.start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
-    server.stop()
+    """In a process of its own: TileDB holds the GIL while it waits for a reply."""
+    serve = (
+        "import sys; from moto.server import ThreadedMotoServer as Server; "
+        "server = Server('127.0.0.1', 0, verbose=False); server.start(); "
+        "print(server.get_host_and_port()[1], flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", serve], text=True, **pipes) as server:
+        yield f"http://127.0.0.1:{int(server.stdout.readline())}"
+        server.terminate()
 
 
 @pytest.fixture

@@ -70,14 +70,14 @@ def pose(
     table or mapping by type. `types` reports the named types, each with all below it in the Cell Ontology.
     """
     has_reference = reference is not None and not (isinstance(reference, list | tuple) and not reference)
-    chosen = _choose_method(method, has_reference=has_reference, has_model=model is not None)
+    chosen = choose_method(method, has_reference=has_reference, has_model=model is not None)
     uses_gpu(device)
     problem = Problem(
         mixtures=read_dataset(mixtures, kind=kind, units=units, species=species, layer=layer, gene_map=gene_map),
         model=model,
         store=store,
         rna_per_cell=read_rna_per_cell(rna_per_cell),
-        types=_split_types(types),
+        types=split_types(types),
         transform=transform,
         normalise=normalise,
         features=features,
@@ -102,7 +102,7 @@ def pose(
     return chosen, replace(problem, reference=loaded)
 
 
-def _choose_method(name: str | None, *, has_reference: bool, has_model: bool) -> Method:
+def choose_method(name: str | None, *, has_reference: bool, has_model: bool) -> Method:
     if name is None:
         name = registry.MODEL_DEFAULT if not has_reference else "select" if has_model else registry.REFERENCE_DEFAULT
     method = registry.get_method(name)
@@ -113,7 +113,7 @@ def _choose_method(name: str | None, *, has_reference: bool, has_model: bool) ->
     return method
 
 
-def _split_types(types: str | Sequence[str] | None) -> tuple[str, ...] | None:
+def split_types(types: str | Sequence[str] | None) -> tuple[str, ...] | None:
     if types is None:
         return None
     if not (names := split_names(types)):

@@ -162,16 +162,17 @@ def assemble(method: Method, problem: Problem, solver: Solver, estimates: Sequen
         samples=pd.DataFrame({"status": status, "reason": whole.reasons, **whole.figures, **nuclei}, index=index),
         coordinates=mixtures.coordinates,
         notes=(*mixtures.notes, *solver.notes),
-        provenance=_provenance(method, problem, solver),
+        provenance={"method": method.name, "citation": method.citation, "terms": solver.terms}
+        | problem_facts(problem)
+        | solver.provenance,
     )
 
 
-def _provenance(method: Method, problem: Problem, solver: Solver) -> dict[str, Any]:
+def problem_facts(problem: Problem) -> dict[str, Any]:
+    """What a result says of its input."""
     mixtures, reference = problem.mixtures, problem.reference
     facts: dict[str, Any] = {
         "cellfrac_version": cellfrac.__version__,
-        "method": method.name,
-        "citation": method.citation,
         "mixtures": {
             "name": mixtures.name,
             "kind": mixtures.kind,
@@ -179,7 +180,6 @@ def _provenance(method: Method, problem: Problem, solver: Solver) -> dict[str, A
             "species": mixtures.species,
             "genes": len(mixtures.genes),
         },
-        "terms": solver.terms,
         "seed": problem.seed,
     }
     if reference is not None:
@@ -195,4 +195,4 @@ def _provenance(method: Method, problem: Problem, solver: Solver) -> dict[str, A
     facts |= {key: value for key in ("transform", "normalise", "features") if (value := getattr(problem, key))}
     if "image" in mixtures.info:
         facts |= {"image": str(mixtures.info["image"]), "image_scale": mixtures.info.get("image_scale")}
-    return facts | solver.provenance
+    return facts

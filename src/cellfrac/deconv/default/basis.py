@@ -64,8 +64,9 @@ def basis_of(problem: Problem) -> Basis:
     if len(shared) < types:
         raise InputError(f"{len(shared)} shared, expressed genes cannot tell {types} cell types apart.")
     shared = shared[comparable_genes(reference.genes[shared], reference.species, pooled.levels[shared])]
-    # In the order of their names, so that ties between genes fall the same way however the files are sorted.
-    shared = shared[reference.genes[shared].argsort()]
+    # In an order that follows from their names alone: the first so many are a random draw, and one that stays the
+    # same when a file is sorted otherwise or loses a few genes.
+    shared = shared[pd.util.hash_array(reference.genes[shared].to_numpy(object), categorize=False).argsort()]
     genes = reference.genes[shared]
     choice = default_choice(problem.rna_per_cell, mixtures.kind)
     sizes = chosen_sizes(reference.terms, pooled.sizes, choice)

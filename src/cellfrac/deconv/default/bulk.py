@@ -122,7 +122,7 @@ def solver_for(problem: Problem, basis: Basis) -> BulkSolver:
         variance=np.float32(np.pad(basis.variance[fitted], ((0, 0), (0, 1)))),
         gene_scatter=np.float32(basis.platform_variance[fitted]),
         covariate=log_lengths[fitted],
-        independence=np.float32(gene_choice.independence(basis.levels[fitted])),
+        independence=np.float32(gene_choice.gene_weights(basis.levels[fitted], len(markers))),
         floor=np.float32(FLOOR * np.median(basis.levels[markers].max(axis=1))),
     )
     even = design.profiles[:, :types].mean(axis=1)[None]

@@ -15,7 +15,8 @@ ERYTHROID_LEVEL = 20_000  # per million: with such a level in the reference, red
 ENOUGH_GENES = 500
 MARKERS_PER_TYPE = 60
 MARKER_PSEUDO_LEVEL = 20.0
-STEADY_GENES = 300
+STEADY_GENES = 750
+STEADY_WEIGHT = 0.4  # many genes at a low weight, so that it matters little which were drawn
 STEADY_LEVEL = 5.0
 MODULE_CORRELATION = 0.005
 MODULE_WIDTH = 0.03
@@ -48,21 +49,14 @@ def marker_genes(levels: np.ndarray, variance: np.ndarray, per_type: int) -> np.
 
 
 def steady_genes(levels: np.ndarray, markers: np.ndarray) -> np.ndarray:
-    """Positions of other expressed genes, evenly over their range. They show how much RNA there is in all."""
-    means = levels.mean(axis=1)
-    others = np.setdiff1d(np.flatnonzero(means > STEADY_LEVEL), markers)
-    return thinned(others, means, STEADY_GENES)
+    """Positions of other expressed genes, which show how much RNA there is in all."""
+    return np.setdiff1d(np.flatnonzero(levels.mean(axis=1) > STEADY_LEVEL), markers)[:STEADY_GENES]
 
 
-def thinned(positions: np.ndarray, key: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` of the positions, evenly spaced in the order of `key`."""
-    ordered = positions[np.argsort(key[positions], kind="stable")]
-    return ordered[np.linspace(0, len(ordered) - 1, min(len(ordered), count)).astype(int)]
-
-
-def independence(levels: np.ndarray) -> np.ndarray:
-    """Genes of one pattern over the types rise and fall together, so each counts for less than a gene alone."""
+def gene_weights(levels: np.ndarray, markers: int) -> np.ndarray:
+    """For the markers, then the steady genes. Genes of one pattern rise and fall together, so each counts less."""
+    weights = np.where(np.arange(len(levels)) < markers, 1, STEADY_WEIGHT)
     shapes = np.sqrt(levels / levels.sum(axis=1, keepdims=True))
     parts = np.array_split(shapes, len(shapes) // 1000 + 1)
-    alike = np.concatenate([np.exp((part @ shapes.T - 1) / MODULE_WIDTH).sum(axis=1) for part in parts])
-    return 1 / (1 + MODULE_CORRELATION * (alike - 1))
+    alike = np.concatenate([np.exp((part @ shapes.T - 1) / MODULE_WIDTH) @ weights for part in parts])
+    return weights / (1 + MODULE_CORRELATION * (alike - weights))

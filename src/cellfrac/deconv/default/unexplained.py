@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cellfrac.compute.robust_fit import Fit
-from cellfrac.deconv.default.gene_choice import thinned
 from cellfrac.deconv.default.pooling import MILLION
 
 EXPRESSED_LEVEL = 30.0
-ANCHORS = 400
+ANCHORS = 800
 FEWEST_ANCHORS = 20
 FOREIGN_FOLD = 10
 FOREIGN_ERRORS = 3
@@ -88,7 +87,7 @@ def gauge_for(
     sharpness = (highest + 2) / (generic + 2)
     expressed = np.flatnonzero(highest > EXPRESSED_LEVEL)
     blunt = expressed[np.argsort(sharpness[expressed], kind="stable")[: int(0.4 * len(expressed))]]
-    anchors = thinned(blunt, highest, ANCHORS)
+    anchors = np.sort(blunt)[:ANCHORS]
     if len(anchors) < FEWEST_ANCHORS:
         return None
     exclusive = markers[sharpness[markers] >= np.median(sharpness[markers])]
