@@ -50,6 +50,9 @@ FORMS = {
     "blank rows": CSV.replace("\n", "\n\n", 5) + "\n\n",
     "trailing separators": CSV.replace("\n", ",\n"),
     "blank first column": "".join(f",{line}\n" for line in CSV.splitlines()),
+    "names last": TABLE.assign(gene=TABLE.index).to_csv(index=False),
+    "line break in a field": TABLE.assign(description="two\nlines").to_csv(),
+    "transposed with a total": TABLE.assign(Total=TABLE.sum(axis=1)).T.to_csv(),
     "row numbers": TABLE.reset_index().to_csv(),
     "annotation after": ANNOTATED.to_csv(),
     "annotation before": ANNOTATED.reset_index().iloc[:, [7, 6, 0, 5, 1, 2, 3, 4]].to_csv(index=False),
@@ -127,6 +130,15 @@ def test_any_numbers_survive(tmp_path_factory, numbers, marks):
     assert_holds(read_dataset(path, units="linear"), table)
 
 
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize("separator", "\t;")
+def test_counts_with_thousands_separators(tmp_path, separator, mark):
+    counts = cohort.reads(200, 4).clip(upper=999_999)
+    assert_holds(
+        read_dataset(saved(tmp_path, counts.map("{:,}".format).to_csv(sep=separator).replace(",", mark))), counts
+    )
+
+
 def test_missing_values_stay_missing(tmp_path):
     table = TABLE.copy()
     table.iloc[150, 1] = np.nan
@@ -144,13 +156,18 @@ def test_missing_values_stay_missing(tmp_path):
         (b"\x89HDF\r\n\x1a\n" + bytes(100), "a.h5ad", "damaged"),
         (b"PAR1" + bytes(100), "a.parquet", "damaged"),
         (gzip.compress(b"X\n\0\0\0\3"), "a.rds", "R data file"),
+        (TABLE.to_csv(index=False), "a.csv", "no column of names"),
         (TSV.encode("utf-16"), "a.txt", "UTF-16"),
         (CSV.replace("sample_a", "é").encode("cp1252"), "a.csv", "not UTF-8"),
         (gzip.compress(TSV.encode())[:-200], "a.tsv.gz", "cut short"),
         (TSV[: TSV.rindex("\t")], "a.tsv", "has 4 fields and the others 5"),
         (CSV + "ACTB,1,oops,3,4\n", "a.csv", "'ACTB' of column 'sample_b' holds 'oops'"),
         ("gene;a;b\nACTB;1,234;12\nLYZ;7;2,500\n", "a.csv", "decimal or a number in the thousands"),
-        ("cell,type,donor,site,reads\np_1,B,x,blood,5\np_2,T,x,blood,7\n", "a.csv", "names no genes"),
+        (
+            "cell,type,donor,site,reads\nAAACCT-1,B cell,x,blood,5\nAAAGGT-1,T cell,x,blood,7\n",
+            "a.csv",
+            "names no genes",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
@@ -169,7 +186,14 @@ def test_bad_sources(source, cause):
 
 
 @pytest.mark.parametrize(
-    "limit", ["bytes of text", "values held in memory", "rows", "columns in a text table", "genes or transcripts"]
+    "limit",
+    [
+        "bytes of text",
+        "values held in memory",
+        "rows in a text table",
+        "columns in a text table",
+        "genes or transcripts",
+    ],
 )
 def test_limits_hold_after_decompression(tmp_path, monkeypatch, limit):
     monkeypatch.setitem(limits.LIMITS, limit, 4)
@@ -182,6 +206,31 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(limits.LIMITS, "bytes in a line", 1000)
     with pytest.raises(LimitError, match="bytes in a line"):
         read_dataset(saved(tmp_path, gzip.compress(b"a" * 10**6)))
+
+
+def test_text_that_only_repeats_itself_is_refused_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "EXPANSION_CHECKED_FROM", 1000)
+    with pytest.raises(LimitError, match="times its compressed size"):
+        read_dataset(saved(tmp_path, gzip.compress(b"ACTB,0,0\n" * 10**6)))
+
+
+@pytest.mark.parametrize("marks", ["\t.", ",.", ";,", " .", "|."])
+@pytest.mark.parametrize("late", [7, 2.5, np.nan, 3e9])
+def test_wide_tables(tmp_path, monkeypatch, marks, late):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 20_000)
+    table = pd.DataFrame(np.random.default_rng(0).poisson(9, (200, 60)), TABLE.index, dtype=object).add_prefix("#1")
+    table = table.rename({TABLE.index[0]: "GC", TABLE.index[1]: "IDS"})
+    table.iloc[150, 30] = late
+    for form in (table, table.T, table.rename_axis("name").reset_index()):
+        text = form.to_csv(sep=marks[0], na_rep="NA", lineterminator="\r\n", index_label="id").replace(".", marks[1])
+        assert_holds(read_dataset(saved(tmp_path, text), units="counts"), table.astype(float))
+
+
+def test_a_short_row_and_a_long_one_do_not_cancel(tmp_path):
+    lines = pd.DataFrame(1, TABLE.index, range(60)).add_prefix("s").to_csv().splitlines()
+    lines[100], lines[101] = lines[100][:-2], lines[101] + ",1"
+    with pytest.raises(InputError, match="has 60 fields and the others 61"):
+        read_dataset(saved(tmp_path, "\n".join(lines)))
 
 
 def test_a_long_empty_table_is_read_in_chunks_and_held_sparse(tmp_path, monkeypatch):

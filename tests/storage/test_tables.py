@@ -27,6 +27,7 @@ FORMS = {
     "trailing separators": CSV.replace("\n", ",\n"),
     "header one short": TABLE.to_csv(index_label=False),
     "thousands": CSV.replace("1031.25", '"1,031.25"'),
+    "units": CSV.replace("\n", "\n,,years,kg/m2,\n", 1),
     "total": CSV + "Total,,153,,\n",
 }
 
@@ -71,6 +72,11 @@ def test_unclear_tables_are_refused(tmp_path, text, cause):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_table(tmp_path / "table.csv")
+
+
+def test_the_names_need_not_come_first(tmp_path):
+    (tmp_path / "table.csv").write_text("group,Sample ID\ncase,a\ncase,b\n")
+    assert read_table(tmp_path / "table.csv")["group"].to_dict() == {"a": "case", "b": "case"}
 
 
 def test_formulas_stay_text(tmp_path):

@@ -56,6 +56,10 @@ def names_in(place: str) -> list[str]:
     return sorted(base_name(str(path)) for path in paths)
 
 
+def size_of(place: str) -> int:
+    return s3().size(place) if is_remote(place) else Path(place).stat().st_size
+
+
 def base_name(place: str) -> str:
     return Path(place).name
 

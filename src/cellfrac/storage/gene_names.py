@@ -95,7 +95,7 @@ def find_species(text: pa.Array) -> Species:
         exact = (positions(sample, column(species, "symbol")) >= 0).sum()
         return (_rows(sample, species, loosely=False) >= 0).sum() + 0.1 * exact, species == "human"
 
-    return max(("human", "mouse"), key=fit)  # type: ignore[arg-type]
+    return max(("human", "mouse"), key=fit)
 
 
 def count_genes(names: pd.Index) -> float:
@@ -113,7 +113,7 @@ def _count_genes(names: _Names, total: int) -> float:
     found = _matching(name_keys(sample), rf"ENS[A-Z]*G\d{{11}}|{_TRANSCRIPT}|^ILMN-\d|\d(-[A-Z])?-AT$")
     for species in ("human", "mouse"):
         if found.mean() < 0.5:
-            found = found | (_rows(sample, species, loosely=False) >= 0)  # type: ignore[arg-type]
+            found = found | (_rows(sample, species, loosely=False) >= 0)
     return found.mean() * total if found.mean() >= 0.15 else 0
 
 

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import product
 from typing import Any
 
 import pandas as pd
 
 from cellfrac.errors import InputError
 from cellfrac.storage import ontology
+from cellfrac.storage.label_map import apply_label_map
 from cellfrac.storage.label_terms import Reading, is_no_label, read_labels, term_of, terms_of
 from cellfrac.storage.label_words import words_of
-from cellfrac.storage.tables import read_table
 
 __all__ = ["covers", "group_types", "harmonise", "is_no_label", "term_of", "terms_of"]
-
-log = logging.getLogger(__name__)
 
 # A broad label that shares its study with finer ones is "the rest of them" from this share of their cells up,
 # and a stray below the second.
@@ -80,7 +76,7 @@ def harmonise(
     `label_map`, a mapping or a table, says what to read a label as.
     """
     counts = {study: _count(labels) for study, labels in labels_by_study.items()}
-    read_as = _apply_map(counts, label_map)
+    read_as = apply_label_map(counts, label_map)
     cells: dict[str, Counter[str]] = {study: Counter() for study in counts}
     for (study, label), name in read_as.items():
         cells[study][name] += counts[study][label]
@@ -111,41 +107,6 @@ def _shared(readings: dict[str, dict[str, Reading | None]]) -> dict[str, dict[st
 
 def _count(labels: Iterable[str]) -> dict[str, int]:
     return {label: int(cells) for label, cells in Counter(labels).items() if not pd.isna(label)}
-
-
-def _apply_map(counts: Mapping[str, Mapping[str, int]], label_map: Any) -> dict[tuple[str, str], str]:
-    rules = _read_label_map(label_map)
-    read_as, used = {}, set()
-    for study, labels in counts.items():
-        for label in labels:
-            rule = next((key for key in product((study, ""), [words_of(str(label))]) if key in rules), None)
-            read_as[study, label] = str(label) if rule is None else rules[rule]
-            used.add(rule)
-    if rules and not used - {None}:
-        known = ", ".join(dict.fromkeys(str(label) for labels in counts.values() for label in labels))
-        log.info("The label map changed nothing: it lists none of these labels: %s.", known[:300])
-    return read_as
-
-
-def _read_label_map(label_map: Any) -> dict[tuple[str, tuple[str, ...]], str]:
-    """What to read each label as, by study ("" for any) and spelling."""
-    if label_map is None:
-        return {}
-    if isinstance(label_map, Mapping | pd.Series):
-        table = pd.DataFrame(list(label_map.items()), columns=["label", "type"])
-    else:
-        table = read_table(label_map, index=False, text=True, header_words=("label", "type", "study", "term", "to"))
-    table = table.fillna("").astype(str).rename(columns=lambda name: str(name).lower())
-    rest = [name for name in table.columns if name != "study"]
-    if len(rest) < 2:
-        raise InputError("A label map has two columns: the label, and the type to read it as.")
-    source = "label" if "label" in rest else rest[0]
-    target = next(name for name in ("type", *rest) if name in rest and name != source)
-    rules: dict[tuple[str, tuple[str, ...]], str] = {}
-    for study, label, name in zip(table.get("study", [""] * len(table)), table[source], table[target], strict=True):
-        if rules.setdefault((study, words_of(label)), name.strip()) != name.strip():
-            raise InputError(f"The label map reads {label!r} as both {rules[study, words_of(label)]!r} and {name!r}.")
-    return rules
 
 
 def _groups(

@@ -94,7 +94,8 @@ def read_dataset(
     )
     if not isinstance(raw.source, OnDisk):
         rows = rows[0 : len(raw.obs)]
-    note = f"{name}: {'; '.join([*raw.notes, finding.note])}{'' if stated.units or found_kind == 'cells' else ' (--units overrides)'}."
+    hint = "" if stated.units or found_kind == "cells" else " (--units overrides)"
+    note = f"{name}: {'; '.join([*raw.notes, finding.note])}{hint}."
     info = raw.info | {"normalised": finding.units not in ("counts", "umi")}
     return Dataset(
         name, rows, raw.obs, merger.genes, finding.units, found_kind, found_species, raw.coordinates, (note,), info

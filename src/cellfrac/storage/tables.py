@@ -29,6 +29,7 @@ from cellfrac.storage.text_fields import (
     to_numbers,
 )
 
+_NAMES_ROWS = re.compile(r"(sample|cell|spot|barcode)([ _.]?(id|name))?|id", re.IGNORECASE)
 _LARGE = 200_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _GUARDED = re.compile(r"'+[=+\-@\t\r]")
@@ -62,9 +63,21 @@ def read_table(
         raise InputError(f"{place} is not a table. Give a TSV, CSV, xlsx or Parquet file.")
     rows, separator = (workbook_rows(place), "\t") if form == "workbook" else _text_rows(place)
     frame = _frame(rows, place, header_words)
+    frame = _with_names_first(frame) if index else frame
     for name in [] if text else frame.columns[int(index) :]:
         frame[name] = _typed(frame[name], separator, place, frame)
     return frame.set_index(frame.columns[0]).rename_axis(frame.columns[0] or None) if index else frame
+
+
+def _with_names_first(frame: pd.DataFrame) -> pd.DataFrame:
+    """The first column names the rows, unless it holds no names and a later one is headed as if it did."""
+    first = frame.iloc[:, 0]
+    headed = [name for name in frame.columns if _NAMES_ROWS.fullmatch(name) and frame[name].is_unique]
+    is_measured = all(is_number(field) and not field.isdigit() for field in first[:50])
+    if headed and not _NAMES_ROWS.fullmatch(frame.columns[0]) and (is_measured or not first.is_unique):
+        frame = frame[[headed[0], *frame.columns.drop(headed[0])]]
+    # A nameless row under the header gives units.
+    return frame.iloc[1:].copy() if len(frame) > 1 and frame.iloc[0, 0] == "" else frame
 
 
 def _text_rows(place: str) -> tuple[list[list[str]], str]:
@@ -150,7 +163,9 @@ def _is_header(row: list[str], following: list[list[str]], width: int, filled: i
 
 
 def _is_footnote(row: list[str], width: int) -> bool:
-    return (is_remark(row[0]) and _filled(row) < width) or (width > 1 and len(row) == 1 and " " in row[0])
+    return (is_remark(row[0]) and _filled(row) < width) or (
+        width > 1 and len(row) == 1 and (" " in row[0] or not re.search(r"\w", row[0]))
+    )
 
 
 def _has_word(row: list[str], words: Collection[str]) -> bool:

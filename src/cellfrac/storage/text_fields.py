@@ -20,6 +20,9 @@ MISSING = (
 )
 _SEPARATORS = "\t;,| "
 _GAPS = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'\N{RIGHT SINGLE QUOTATION MARK}]"
+# "#3" is more often a sample than a comment.
+REMARK = r'^("?#($|[^\d])|!|sep=)'
+_REMARK = re.compile(REMARK)
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 # featureCounts lists every exon of a gene in one field.
@@ -42,7 +45,7 @@ def is_number(field: str) -> bool:
 
 
 def is_remark(line: str) -> bool:
-    return line.startswith(("#", "!", '"#', "sep=")) and not line.startswith("#N/A")
+    return bool(_REMARK.match(line))
 
 
 def is_total(name: str) -> bool:
@@ -79,18 +82,27 @@ def find_separator(lines: Sequence[str]) -> str:
 
 
 def find_decimal(fields: Iterable[str], separator: str, place: str) -> str:
-    """The decimal mark, from numbers that can be read in only one way."""
-    unclear = None
+    """The decimal mark, from numbers that can be read in only one way, or else from the company that 1,234 keeps."""
+    unclear, plain = set(), set()
     for field in fields:
         if "," in field or "." in field:
             point, comma = (bool(_NUMBER[mark].fullmatch(field)) for mark in ".,")
             if point != comma:
                 return "." if point else ","
-            if point and ("," in field or separator == ";"):
-                unclear = field
-    if unclear and separator != ",":
+            unclear.update([field] * point)
+        elif field.isdigit() and field != "0":
+            plain.add(len(field) > 3)
+    if not unclear or separator == ",":
+        return "."
+    mark, other = ",." if "," in min(unclear) else ".,"
+    if True in plain:
+        return mark
+    # Decimals that drop their last zeros, as the plain numbers show these would, do not all have three digits.
+    if plain and len(unclear) >= 50:
+        return other
+    if mark == "," or separator == ";":
         raise InputError(
-            f"In {place}, {unclear} could be a decimal or a number in the thousands. Save the table without "
+            f"In {place}, {min(unclear)} could be a decimal or a number in the thousands. Save the table without "
             "thousands separators, with points for decimals and tabs or commas between fields."
         )
     return "."

@@ -45,7 +45,7 @@ def _column(node: Any, frame: Any, name: str) -> Any:
         return pd.Categorical.from_codes(node["codes"][:], pd.Index(_column(node["categories"], {}, name)))
     if is_group(node):
         values, absent = decoded(node["values"][:]), node["mask"][:]
-        return np.where(absent, None if values.dtype == object else np.nan, values) if absent.any() else values
+        return pd.Series(values).mask(absent).to_numpy() if absent.any() else values
     if "categories" in node.attrs:
         return pd.Categorical.from_codes(node[:], decoded(frame[f"__categories/{name}"][:]))
     return decoded(node[:])
@@ -98,7 +98,7 @@ def read_stored(container: Container, request: Request) -> Raw:
         raise InputError(f"{place} is {what}: it has no obs and var.")
     paths = {"X": "X", "raw": "raw/X"} | {name: f"layers/{name}" for name in (root.get("layers", ()))}
     paths = {name: path for name, path in paths.items() if _holds_matrix(root, path)}
-    name = choose_matrix({name: (lambda at=at: _peek(root[at])) for name, at in paths.items()}, request.layer, place)  # type: ignore[misc]
+    name = choose_matrix({name: (lambda at=at: _peek(root[at])) for name, at in paths.items()}, request.layer, place)
     obs, var = _frame(root, "obs", place), _frame(root, "raw/var" if paths[name] == "raw/X" else "var", place)
     turned = genes_are_rows(obs.index, var.index, request, otherwise=False) and not _has_gene_column(var)
     node = root[paths[name]]
@@ -158,7 +158,7 @@ def read_object(data: Any, request: Request) -> Raw:
             else matrix
         )
 
-    name = choose_matrix({name: (lambda m=m: peek(m)) for name, m in matrices.items()}, request.layer, "The AnnData")  # type: ignore[misc]
+    name = choose_matrix({name: (lambda m=m: peek(m)) for name, m in matrices.items()}, request.layer, "The AnnData")
     matrix, obs, var = (
         matrices[name],
         data.obs.copy(),
@@ -219,7 +219,7 @@ def read_loom(container: Container, request: Request) -> Raw:
     paths = {"X": "matrix"} | {name: f"layers/{name}" for name in root.get("layers", ())}
     name = choose_matrix(
         {name: (lambda at=at: _peek(root[at])) for name, at in paths.items()}, request.layer, container.place
-    )  # type: ignore[misc]
+    )
     source = Dense(container, paths[name], turned=True)
 
     def attributes(group: str, size: int, index: tuple[str, ...]) -> pd.DataFrame:

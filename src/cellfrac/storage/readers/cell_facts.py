@@ -14,10 +14,34 @@ from cellfrac.storage.genes import examples
 from cellfrac.storage.label_terms import is_no_label
 from cellfrac.storage.tables import read_table
 
-_LABELS = ("celltype", "celltypes", "celltypelabel", "cellontologyclass", "celltypeontologytermid", "celllabel")
-_LABELS += ("annotation", "cellannotation", "label", "labels", "clustername")
-_DONORS = ("donor", "donorid", "patient", "patientid", "subject", "subjectid", "subjectname", "individual", "ind")
-_DONORS += ("mouseid", "sample", "sampleid", "origident")
+_LABELS = (
+    "celltype",
+    "celltypes",
+    "celltypelabel",
+    "cellontologyclass",
+    "celltypeontologytermid",
+    "celllabel",
+    "annotation",
+    "cellannotation",
+    "label",
+    "labels",
+    "clustername",
+)
+_DONORS = (
+    "donor",
+    "donorid",
+    "patient",
+    "patientid",
+    "subject",
+    "subjectid",
+    "subjectname",
+    "individual",
+    "ind",
+    "mouseid",
+    "sample",
+    "sampleid",
+    "origident",
+)
 
 
 def _plain(name: object) -> str:

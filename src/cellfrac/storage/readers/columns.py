@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from typing import Any
 
 import numpy as np
@@ -17,22 +18,19 @@ from cellfrac.storage.text_fields import is_total
 _ANNOTATION = re.compile(
     r"(gene|transcript|tx|feature|exon|probe|ensembl|entrez|ncbi|hgnc|hugo|mgi|effective|eff)*"
     r"(ids?|names?|symbols?|lengths?|width|(bio)?type|description|version|start|end|stop)?(position|bp)?"
-    r"|chr|chrom|chromosome(name)?|seqnames?|strand|locus|(percent)?gc(content)?|index|indexlevel\d|unnamed\d+|row(names?|number)?"
-    r"|basemean|log2?(fc|foldchange|cpm)|lfcse|pvalue|padj|fdr|adjpval|aveexpr|mean|average"
+    r"|chr|chrom|chromosome(name)?|seqnames?|strand|locus|percent(age)?(gene)?gc(content)?|gc(content)?|index|indexlevel\d|unnamed\d+|row(names?|number)?"
+    r"|basemean|log2?(fc|foldchange|cpm)|lfcse|pvalue|padj|fdr|adjpval|aveexpr|mean|average|(grand|sub)?totals?|sum"
     r"|nnuclei|ncells|(sample|cell|patient|subject|donor|spot)(ids?|names?)?|barcode|celltype|label|cluster|batch|age"
 )
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
+_GENES_THAT_READ_AS_WORDS = frozenset(("GC", "Gc", "IDS", "Ids", "ids"))
+_PUNCTUATION = str.maketrans("", "", string.punctuation + " ")
 
 
 def is_annotation(name: str) -> bool:
     """Whether a column of this name describes its rows, even if it holds numbers."""
-    return (
-        len(name) < 40
-        and name.isascii()
-        and bool(name.strip("_ ") == "" or (_plain(name) and _ANNOTATION.fullmatch(_plain(name))) or is_total(name))
+    plain = name.lower().translate(_PUNCTUATION)
+    return name not in _GENES_THAT_READ_AS_WORDS and bool(
+        _ANNOTATION.fullmatch(plain) if plain else not name.strip("_ ")
     )
 
 
@@ -92,6 +90,9 @@ def oriented(values: Any, annotations: pd.DataFrame, columns: pd.DataFrame, requ
     if genes_are_rows(names, columns.index, request):
         turned = np.ascontiguousarray(values.T) if isinstance(values, np.ndarray) else values.T.tocsr()
         return Raw(turned, columns, names, symbols, is_table=True)
+    if is_total(str(names[-1])):
+        values, annotations, names = values[:-1], annotations.iloc[:-1], names[:-1]
+    values = np.ascontiguousarray(values) if isinstance(values, np.ndarray) else values
     return Raw(values, row_facts(annotations, names), columns.index, is_table=True)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,7 @@ class Merger:
             rest = np.delete(rest, at)
         return merged if shares is None else merged * shares
 
-    def _apply_sparse(self, block: Matrix, shares: np.ndarray | None) -> Matrix:
+    def _apply_sparse(self, block: Any, shares: np.ndarray | None) -> Matrix:
         from scipy.sparse import csr_matrix
 
         if (self.targets < 0).any():
@@ -75,7 +76,7 @@ class Converted:
     whole: bool
 
     def __getitem__(self, rows: slice, /) -> Matrix:
-        block = self.source[rows]
+        block: Any = self.source[rows]
         if self.logarithm and not isinstance(block, np.ndarray) and self.logarithm.floor != 0:
             block = block.toarray()
         if self.logarithm and isinstance(block, np.ndarray):

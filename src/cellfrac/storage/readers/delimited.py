@@ -16,17 +16,20 @@ import pyarrow.csv as arrow_csv
 
 from cellfrac.errors import InputError
 from cellfrac.storage import files, limits
-from cellfrac.storage.readers import quantifiers
+from cellfrac.storage.dataset import stack
+from cellfrac.storage.readers import quantifiers, wide
 from cellfrac.storage.readers.columns import oriented
 from cellfrac.storage.readers.layout import Layout, find_layout
 from cellfrac.storage.readers.raw import Raw, Request
 from cellfrac.storage.tables import unguarded, workbook_rows
-from cellfrac.storage.text_fields import MISSING, find_decimal, find_separator, is_remark, is_total, to_numbers
+from cellfrac.storage.text_fields import MISSING, REMARK, find_decimal, find_separator, is_remark, is_total, to_numbers
 
-CHUNK_BYTES = 2**25
-_HEAD_LINES, _HEAD_BYTES = 60, 2**19
+CHUNK_BYTES = 2**23
+# A field in quotes may hold a line break.
+_LINE = re.compile(rb'((?:[^\r\n"]+|(?<![^\t,;\r\n])"[^"]{0,1000}"|")*+)(?:\r\n?|\n|$)')
+_HEAD_LINES, _HEAD_BYTES = 60, 2**16
 # A table that is at least this large and this empty is held sparse.
-_SPARSE_FROM, _SPARSE_DENSITY = 1_000_000, 0.25
+_SPARSE_FROM, _SPARSE_DENSITY = 500_000, 0.25
 
 
 def read_workbook(place: str, request: Request) -> Raw:
@@ -72,18 +75,19 @@ def _read(file: IO[bytes], place: str, request: Request) -> Raw:
 
 def _chunks(file: IO[bytes], place: str) -> Iterator[bytes]:
     """Whole lines, about `CHUNK_BYTES` at a time."""
-    size = 0
+    size, stored = 0, files.size_of(place)
     while chunk := file.read(CHUNK_BYTES):
         rest = file.readline(limits.LIMITS["bytes in a line"] + 1)
         limits.check(len(rest), "bytes in a line", place)
         limits.check(size := size + len(chunk) + len(rest), "bytes of text", place)
+        limits.check_expansion(size, stored, place)
         yield chunk + rest
 
 
 def _head(chunk: bytes) -> tuple[list[str], list[int]]:
     """The first lines, enough to see past any remarks, and where each ends."""
     lines, ends, plain, size = [], [], 0, 0
-    for match in re.finditer(rb"([^\r\n]*)(?:\r\n?|\n|$)", chunk):
+    for match in _LINE.finditer(chunk):
         lines.append(match[1].decode())
         ends.append(match.end())
         if match[1].strip(b' \t,;"') and not is_remark(lines[-1]):
@@ -102,18 +106,16 @@ class _Parser:
         self.decimal = self._evident_decimal()
         self.blocks: list[Any] = []
         self.annotations: list[pa.Table] = []
-        self.held = 0
+        self.held, self.is_sparse = 0, False
         self.misfit: str | None = None
 
     def _evident_decimal(self) -> str | None:
         """The decimal mark, if the first rows show it."""
         fields = [row[at] for row in self.layout.rows for at in self.layout.value_columns[:50]]
-        if self.layout.separator != ";" and not any("," in field for field in fields):
-            return "."
+        if self.layout.separator == ";" and not any("," in field or "." in field for field in fields):
+            return None
         try:
-            return (
-                find_decimal(fields, ";", self.place) if any("," in field or "." in field for field in fields) else None
-            )
+            return find_decimal(fields, self.layout.separator, self.place)
         except InputError:
             return None
 
@@ -122,13 +124,31 @@ class _Parser:
             return
         if self.layout.separator == " ":
             chunk = re.sub(rb"(?m)^ +| +(?=[ \r\n]|$)", b"", chunk)
+        if not self._add_wide(chunk):
+            self._add_columns(chunk)
+
+    def _add_wide(self, chunk: bytes) -> bool:
+        layout, names = self.layout, len(self.layout.text_columns)
+        is_plain = layout.value_columns == list(range(names, len(self.names)))
+        if not (self.decimal and is_plain and len(layout.value_columns) >= wide.FEWEST_COLUMNS):
+            return False
+        parsed = wide.parse_wide(chunk, layout.separator, names=names, width=len(self.names), decimal=self.decimal)
+        if parsed and any(is_remark(row[0]) for row in parsed[1]):
+            return False
+        if parsed:
+            self._keep(
+                parsed[0], pa.table([pa.array(column) for column in zip(*parsed[1], strict=True)], self.names[:names])
+            )
+        return bool(parsed)
+
+    def _add_columns(self, chunk: bytes) -> None:
         table = self._parse(chunk, pa.float32()) if self.decimal else None
         as_numbers = table is not None
         table = table if table is not None else self._parse(chunk, pa.string())
         text = table.select([self.names[at] for at in self.layout.text_columns])
         numbers = table.select([self.names[at] for at in self.layout.value_columns])
         row_names = pc.utf8_trim_whitespace(text.column(0))
-        kept = ~pc.match_substring_regex(row_names, "^[#!]").to_numpy()
+        kept = ~pc.match_substring_regex(row_names, REMARK).to_numpy()
         if not as_numbers and self.layout.has_header:
             # Tables that were pasted together repeat their header.
             kept &= (
@@ -149,7 +169,9 @@ class _Parser:
             return arrow_csv.read_csv(
                 pa.BufferReader(chunk),
                 arrow_csv.ReadOptions(column_names=self.names, block_size=longest, use_threads=len(chunk) > 2**22),
-                arrow_csv.ParseOptions(delimiter=layout.separator, invalid_row_handler=self._skip_notes),
+                arrow_csv.ParseOptions(
+                    delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=self._skip_notes
+                ),
                 arrow_csv.ConvertOptions(
                     column_types=types,
                     include_columns=list(types),
@@ -191,7 +213,7 @@ class _Parser:
         marked = fields.filter(pc.match_substring_regex(fields, "[.,]"))
         if (self.decimal is None and len(marked)) or any("," in field for field in marked[:1000].to_pylist()):
             self.decimal = find_decimal(
-                map(str.strip, pc.unique(marked)[:100_000].to_pylist()), self.layout.separator, self.place
+                map(str.strip, pc.unique(fields)[:100_000].to_pylist()), self.layout.separator, self.place
             )
         values, bad = to_numbers(fields, self.decimal or ".")
         if bad.any():
@@ -217,7 +239,7 @@ class _Parser:
             values, text = values[kept], text.take(kept)
         block: Any = values
         if not self.blocks:
-            self.is_sparse = (
+            self.is_sparse = bool(
                 values.size >= _SPARSE_FROM and np.count_nonzero(values[::7]) < _SPARSE_DENSITY * values[::7].size
             )
         if self.is_sparse:
@@ -226,13 +248,11 @@ class _Parser:
             block = csr_matrix(values)
         self.held += block.size
         limits.check(self.held, "values held in memory", self.place)
-        limits.check(sum(map(len, self.annotations)) + len(text), "rows", self.place)
+        limits.check(sum(map(len, self.annotations)) + len(text), "rows in a text table", self.place)
         self.blocks.append(block)
         self.annotations.append(text)
 
     def result(self) -> tuple[Any, pd.DataFrame]:
-        from cellfrac.storage.dataset import stack
-
         if not self.blocks:
             raise InputError(f"{self.place} holds no expression values: it has only a header.")
         text = pa.concat_tables(self.annotations)
@@ -241,7 +261,12 @@ class _Parser:
             for column in text.columns
         ]
         names = [self.layout.header[at] for at in self.layout.text_columns]
-        values = self.blocks[0] if len(self.blocks) == 1 else stack(self.blocks)
+        if self.is_sparse:
+            values: Any = stack(self.blocks)
+        else:
+            # Laid out so that the likely turn to samples by genes copies nothing.
+            shape = (len(text), len(self.layout.value_columns))
+            values = np.concatenate(self.blocks, out=np.empty(shape, np.float32, "F" if shape[0] > shape[1] else "C"))
         self.blocks.clear()
         return values, pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
 

@@ -63,6 +63,8 @@ def find_layout(lines: list[str], separator: str, place: str) -> Layout:
     body = [row for at, row in full.items() if at >= start]
     names = [header[0].lstrip("#! "), *header[1:]]
     text, values = _split_columns(names, body, left, has_header=bool(headers))
+    if not text:
+        raise InputError(f"{place} has no column of names: its first column, {names[left]!r}, holds measurements.")
     return Layout(
         separator, start, names, bool(headers), [row for row in headers if row is not header], values, text, body
     )
@@ -115,7 +117,8 @@ def _split_columns(
     names: list[str], body: list[list[str]], left: int, *, has_header: bool
 ) -> tuple[list[int], list[int]]:
     """The columns of annotation and of values. Those with neither a name nor content are in neither."""
-    text, values = [left], []
+    text: list[int] = [left]
+    values: list[int] = []
     some = body[:: max(1, len(body) // 12)]
     for at in range(left + 1, len(names)):
         fields = [row[at] for row in some if row[at] not in _MISSING]
@@ -123,10 +126,24 @@ def _split_columns(
             continue
         is_text = fields and not is_number(fields[0]) and 2 * sum(map(is_number, fields)) < len(fields)
         (text if is_text or (names[at] and is_annotation(names[at])) else values).append(at)
+    # The names need not come first: numbers under a name of their own, beside a column of text, are a sample.
+    first = [row[left] for row in body]
+    if names[left] and not is_annotation(names[left]) and all(map(is_number, first)) and not _counts_up(first):
+        is_gene_table = (
+            len(names) > 10 and count_genes(pd.Index(names[left : left + 1])) and count_genes(pd.Index(names))
+        )
+        if len(text) > 1:
+            values.insert(0, text.pop(0))
+        elif is_gene_table or (len(first) > 12 and not all(field.isdigit() for field in first)):
+            return [], values
     if not values and has_header and is_number(body[-1][text[-1]] if body else "") and len(text) > 1:
         # A lone column of numbers is the sample, even if it is called "sample".
         values.append(text.pop())
     return text, values
+
+
+def _counts_up(fields: list[str]) -> bool:
+    return all(field.isdigit() for field in fields) and fields == sorted(set(fields), key=int)
 
 
 def _why_no_numbers(lines: list[str], place: str) -> str:

@@ -98,7 +98,8 @@ class OnDisk(ABC):
                 return self.read(start, max(start, stop))
             first, last = np.searchsorted(self.edges, [start, stop - 1], side="right") - 1
             parts = [self._from_band(self.edges, band, start, stop) for band in range(first, last + 1)]
-        return parts[0] if len(parts) == 1 else stack(parts)
+        # A copy either way, so that no caller can change the band that is kept.
+        return stack(parts)
 
     def _from_band(self, edges: np.ndarray, band: int, start: int, stop: int) -> Matrix:
         low, high = int(edges[band]), int(edges[band + 1])
@@ -107,7 +108,7 @@ class OnDisk(ABC):
         if self._band is None or self._band[0] != band:
             self._band = None
             self._band = (band, self.read(low, high))
-        return self._band[1][max(start - low, 0) : stop - low].copy()
+        return self._band[1][max(start - low, 0) : stop - low]
 
 
 def even_edges(rows: int, size: int, start: int = 0) -> np.ndarray:
@@ -137,6 +138,8 @@ class Dense(Stored):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         array = self.container[self.path]
+        if array.dtype == np.float32 and not self.turned:
+            return array[start:stop]
         block = np.empty((stop - start, self.shape[1]), np.float32)
         # In strips, so that wide number types are never held whole.
         chunk = array.chunks[int(not self.turned)] if array.chunks else self.shape[1]
