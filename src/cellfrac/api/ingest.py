@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ def ingest(
     if not len(dataset) or not len(dataset.genes):
         raise InputError(f"{dataset.name} holds no cells or no genes.")
     stated = stated or {}
+    dataset = replace(dataset, obs=_with_authors_labels(dataset))
     facets = _facets(dataset, stated)
     mitochondrial = qc.is_mitochondrial(dataset.genes)
     with Draft(corpus.store, dataset) as draft:
@@ -74,6 +75,15 @@ def ingest(
             source=dict(source or {}),
         )
         return corpus.add(draft, replacing=replacing, alongside=alongside)
+
+
+def _with_authors_labels(dataset: Dataset) -> pd.DataFrame:
+    """In cells exported from a corpus, the model's labels must not come back as the authors'."""
+    obs = dataset.obs
+    labels = obs.get("label", pd.Series(None, obs.index, object))
+    if "label_source" in obs:
+        labels = labels.where(obs["label_source"] != "model")
+    return obs.assign(label=labels, donor=obs.get("donor", dataset.name))
 
 
 def _facets(dataset: Dataset, stated: Mapping[str, str]) -> dict[str, pd.Categorical]:

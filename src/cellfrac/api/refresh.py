@@ -136,7 +136,7 @@ def _take_in(corpus: Corpus, http: Http, job: Job, label_key: str | None, qc: st
                 unreached |= entry.aliases | entry.samples
             else:
                 downloads.discard(entry.name)
-        log.info("%s: %s. %s", entry.name, outcome, reason)
+        log.info("%s", f"{entry.name}: {outcome}. {reason}".strip())
         rows.append(row_for(entry, outcome, reason))
     return rows
 

@@ -57,6 +57,8 @@ def _extract(
     tables, notes = _read_tables(paths)
     sample_facts = cell_tables.read_sample_facts(path for name, path in paths.items() if role_of(name) == "samples")
     matrices = [sample.matrix for sample in samples]
+    others = [name for name in paths if role_of(name) in ("container", "matrix market") and name not in matrices]
+    notes += [f"{name} was taken for another form of the same cells, and not read." for name in others]
     parts, unused = [], set(tables)
     for number, sample in enumerate(samples):
         folder = scratch / f"sample{number + 1}"

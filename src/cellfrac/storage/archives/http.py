@@ -79,7 +79,7 @@ class Http:
             try:
                 return parse(reply)
             except (ValueError, KeyError, TypeError, SyntaxError) as error:
-                shown = " ".join(reply.text[:200].split()) or "nothing"
+                shown = " ".join(re.sub(r"<[^>]*>", " ", reply.text[:5000]).split())[:200] or "nothing"
                 raise ArchiveError(f"{_shown(url)} sent no usable reply, but: {shown}") from error
 
         return _retried(ask)

@@ -20,19 +20,26 @@ def _word(choices: str) -> str:
 _TEXT = r".*\.(tsv|csv|txt|tab)$"
 _OTHER_ASSAY = _word("(sc|sn)?atac(seq)?|adt|hto|vdj|tcr|bcr|bulk|(un)?spliced")
 _NO_CELLS = _word("fragments|peaks?|contigs?|clonotypes?|readme|filelist|idf|umap|tsne|pca|markers?|degs?|md5(sum)?")
-_ROLES = {
-    "samples": r"series_matrix\.txt$",
-    "unused": rf"^\.|{_OTHER_ASSAY}|{_NO_CELLS}{_TEXT}|molecule_info|metrics_summary|feature_ref|tissue_positions",
-    "bundle": r"\.(tar|tgz)$",
-    "matrix market": r"\.mtx(\.txt)?$",
-    "container": r"\.(h5ad|h5|hdf5|loom)$",
-    "features": r"\.mtx_rows$|(features?|genes?|gene_?(names|ids|info|annotations?)|rownames)\.(tsv|csv|txt)$",
-    "barcodes": r"\.mtx_cols$|(barcodes?|cell_?(names|ids)|colnames)\.(tsv|csv|txt)$",
-    "metadata": rf"(meta(data|info|(?![a-z]))|annot|pheno|cell.?types?|cell.?info|{_word('labels?|design|sdrf|clusters?|idents?')}){_TEXT}",
-    "table": _TEXT,
-}
+_OF_CELLS = _word("labels?|design|sdrf|clusters?|idents?")
+_VALUES = "count|matrix|expr|umi|tpm|fpkm"
+# The first pattern that a name holds gives its role.
+_ROLES = (
+    ("samples", r"series_matrix\.txt$"),
+    ("container", r"^(?!\.|.*atac).*\.(h5ad|loom)$"),
+    ("unused", rf"^\.|{_OTHER_ASSAY}|{_NO_CELLS}{_TEXT}|molecule_info|metrics_summary|feature_ref|tissue_positions"),
+    ("bundle", r"\.(tar|tgz)$"),
+    ("matrix market", r"\.mtx(\.txt)?$"),
+    ("container", r"\.(h5|hdf5)$"),
+    ("features", r"\.mtx_rows$|(features?|genes?|gene_?(names|ids|info|annotations?)|rownames)\.(tsv|csv|txt)$"),
+    ("barcodes", r"\.mtx_cols$|(barcodes?|cell_?(names|ids)|colnames)\.(tsv|csv|txt)$"),
+    ("metadata", rf"(meta(data|info|(?![a-z]))|annot|pheno|cell.?type|cell.?info|{_OF_CELLS}){_TEXT}"),
+    ("barcodes", rf"{_word('barcodes')}{_TEXT}"),
+    ("features", rf"{_word('features|genes')}{_TEXT}"),
+    ("table", _TEXT),
+)
 _NORMALISED = re.compile(_word("norm(ali[sz]ed)?|lognorm|log|log1p|tpm|fpkm|rpkm|cpm|scaled?|imputed|integrated"))
 _UNFILTERED = re.compile(r"raw_(feature|gene)_bc|unfiltered")
+_KINDS = (_UNFILTERED, _NORMALISED)
 _ROLE_WORDS = re.compile(
     _word(
         "matri(x|ces)|mtx|rows|cols|features?|genes?|barcodes?|cell_?(names|ids)|bc|(un)?filtered|raw|counts?|umis?|outs"
@@ -74,7 +81,7 @@ class Sample:
 @lru_cache(maxsize=2**16)
 def role_of(name: str) -> str:
     plain = plain_name(name).lower()
-    role = next((role for role, pattern in _ROLES.items() if re.search(pattern, plain)), None)
+    role = next((role for role, pattern in _ROLES if re.search(pattern, plain)), None)
     if role != "unused" and name.lower().endswith(".zip"):
         return "bundle"
     folders = str(PurePosixPath(name).parent).lower()
@@ -105,13 +112,13 @@ def closest(name: str, candidates: Iterable[str]) -> tuple[str, ...]:
     return tuple(other for other, score in scores.items() if score == best and score[0] >= 0)
 
 
-_KINDS = (_UNFILTERED, _NORMALISED)
-
-
 def samples_among(names: Iterable[str], *, one_study: bool = True) -> list[Sample]:
     """The matrices to read. Authors deposit the same cells in several forms, and each must count once."""
     names = sorted(names)
-    by_role = {role: [name for name in names if role_of(name) == role] for role in _ROLES}
+    by_role = {role: [name for name in names if role_of(name) == role] for role, _ in _ROLES}
+    if not by_role["matrix market"]:
+        lists = by_role["features"] + by_role["barcodes"]
+        by_role["table"] += [name for name in lists if re.search(_VALUES, name.lower())]
     matrices = by_role["container"] + by_role["matrix market"]
     if one_study:
         matrices = _one_level(_counts_first(matrices or by_role["table"]), bool(by_role["metadata"]))

@@ -43,7 +43,9 @@ def origin_of(description: str) -> str:
     text = words(description)
     if _CELL_LINE.search(text.replace("primary cell culture", "")):
         return "cell line"
-    return "cancer" if _CANCER.search(text) else "primary"
+    return (
+        "cancer" if _CANCER.search(re.sub(r"\bnon-?(tumour|cancer|malignan|neoplas)|\w+-free", "", text)) else "primary"
+    )
 
 
 def checked_origin(origin: str) -> str:
