@@ -92,7 +92,8 @@ def benchmark(
         raise InputError("--rna-per-cell is for real samples. Sums of cells hold the RNA that their cells do.")
     else:
         studies = [
-            read_dataset(s, kind="cells", label_key=label_key, donor_key=donor_key, units=units) for s in sources
+            read_dataset(s, kind="cells", require_labels=True, label_key=label_key, donor_key=donor_key, units=units)
+            for s in sources
         ]
         studies = [replace(s, name=name) for s, name in zip(studies, benchmark_plan.named_apart(studies), strict=True)]
         if coordinates:

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from cellfrac.storage.artefacts import stamp
+from cellfrac.storage.atomic import atomic_path
+from cellfrac.storage.tables import write_table
+
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,3 +44,19 @@ class Explanation:
             for rank, (gene, value) in enumerate(mean[mean > 0].nlargest(count).items(), start=1)
         ]
         return pd.DataFrame(rows, columns=["group", "cell_type", "rank", "gene", "attribution"])
+
+    def write(self, path: str | Path, *, top: int = 50) -> None:
+        """Write the `top` genes as .tsv or .csv, or every attribution as .h5ad, with `outputs` as its obs."""
+        if Path(path).suffix.lower() != ".h5ad":
+            write_table(self.top_genes(top), path, index=False)
+            return
+        from anndata import AnnData
+
+        facts = {"cellfrac": stamp("explanation", FORMAT_VERSION), "notes": self.notes} | self.provenance
+        obs, var = self.outputs.reset_index().rename(index=str), pd.DataFrame(index=self.attributions.columns)
+        with atomic_path(path) as draft:
+            AnnData(self.attributions.to_numpy(), obs, var, uns={"cellfrac": json.dumps(facts)}).write_h5ad(draft)
+
+    def __repr__(self) -> str:
+        leading = self.top_genes(8).groupby(["group", "cell_type"], sort=False)["gene"].agg(" ".join)
+        return f"cellfrac explanation\n{leading.to_string()}"
