@@ -67,6 +67,7 @@ def read_cohort(places: Sequence[str], options: Mapping[str, Any], client: Clien
     _set_aside_strangers(read, gene_lists)
     sound = [file for file in read if not file.error]
     if not sound:
+        kept.discard()
         raise InputError(
             f"None of the {len(read):,} files can be read, or the workers do not see them. {read[0].error}"
         )
@@ -126,8 +127,8 @@ def _read_group(
             data = read_dataset(place, **options)
             if len(data) * len(data.genes) <= MOST_COPIED_VALUES:
                 values[str(position)] = dense(data.rows())
-        except InputError as error:
-            summaries.append({"error": str(error)})
+        except Exception as error:  # noqa: BLE001 - whatever one file does to a reader, the others go on
+            summaries.append({"error": str(error) if isinstance(error, InputError) else f"{place}: {error!r}"})
             continue
         genes = data.genes.tolist()
         key = f"genes-{tokenize(chr(10).join(genes))}"
