@@ -3,13 +3,11 @@
 Then studies of other tissues learn from the blood studies, and should stay unlabelled but for their immune cells.
 """
 
-import argparse
-import resource
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
+import measure
 import numpy as np
 import pandas as pd
 
@@ -53,11 +51,7 @@ def pca_and_neighbours(hidden: Dataset, teachers: list[Dataset]) -> pd.Series:
     return pd.Series(model.predict(data.obsm["X_pca"][: len(hidden)]), hidden.obs.index)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"))
-    folder = parser.parse_args().data / "data/cells"
-    start = time.perf_counter()
+def main(folder: Path) -> None:
     blood = [read_dataset(folder / f"{name}.h5ad", kind="cells", label_key="broad_type") for name in BLOOD]
     rows = {}
     for hidden in blood:
@@ -78,9 +72,8 @@ def main() -> None:
         labels = transferred(study, blood)
         foreign = labels[~study.obs["label"].astype(str)[labels.index].str.fullmatch(IMMUNE)]
         print(f"{name}: {np.sum(foreign.isna()):,} of {len(foreign):,} cells that are not immune stay unlabelled")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{time.perf_counter() - start:.0f} s wall, {time.process_time():.0f} s CPU, {peak:.0f} MB at peak")
 
 
 if __name__ == "__main__":
-    main()
+    with measure.timed("In all"):
+        main(measure.parser(__doc__).parse_args().data / "data/cells")

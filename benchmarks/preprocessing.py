@@ -4,14 +4,12 @@ The study is made from Kang's blood cells: each new cell is a third of the count
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import anndata
+import measure
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -49,6 +47,8 @@ def run_scanpy(folder: Path) -> anndata.AnnData:
 
     from cellfrac.compute.integration import components_for, resolution_for
 
+    # scanpy 1.11 calls this on pynndescent 0.8's result, which lacks it.
+    sparse.csr_array.getnnz = lambda matrix, axis: sparse.csr_matrix(matrix).getnnz(axis)
     data = sc.read_h5ad(folder / "study.h5ad")
     data.var["mt"] = data.var_names.str.startswith("MT-")
     sc.pp.calculate_qc_metrics(data, qc_vars=["mt"], percent_top=None, inplace=True)
@@ -88,8 +88,7 @@ def quality(data: anndata.AnnData) -> dict[str, float]:
 
 def main() -> None:
     sides = {"cellfrac": run_cellfrac, "scanpy": run_scanpy}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"))
+    parser = measure.parser(__doc__)
     parser.add_argument("--cells", type=int, default=100_000)
     parser.add_argument("--only", choices=sides)
     parser.add_argument("--work-in", type=Path, help=argparse.SUPPRESS)
@@ -104,15 +103,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         make_study(options.data / "data/cells/pbmc_kang2018.h5ad", options.cells, Path(scratch) / "study.h5ad")
         for side in [options.only] if options.only else sides:
-            start = time.perf_counter()
-            process = subprocess.Popen([sys.executable, __file__, "--only", side, "--work-in", scratch])
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                sys.exit(f"{side} failed.")
+            cost = measure.run(sys.executable, __file__, "--only", side, "--work-in", scratch)
             figures[side] = {
-                "wall s": time.perf_counter() - start,
-                "CPU s": usage.ru_utime + usage.ru_stime,
-                "peak MB": usage.ru_maxrss / 1024,
+                "wall s": cost.wall,
+                "CPU s": cost.cpu,
+                "peak GB": cost.gigabytes,
                 **quality(anndata.read_h5ad(Path(scratch) / "result.h5ad")),
             }
     print(f"{options.cells:,} cells\n{pd.DataFrame(figures).round(3)}")

@@ -1,15 +1,11 @@
 """`--method sccaf-d` on the real blood cases: the command's time, and its accuracy beside the authors' code."""
 
-import argparse
 import json
-import resource
 import runpy
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+import measure
 import pandas as pd
 
 from cellfrac.api.deconvolve import deconvolve
@@ -23,18 +19,11 @@ def time_command(case: Path, references: list[Path]) -> None:
         words = ["deconvolve", case / "mixtures.tsv.gz", "--units", "tpm", "--method", "sccaf-d"]
         words += [word for path in references for word in ("-r", path)]
         words += ["--label-key", "broad_type", "-o", f"{scratch}/fractions.tsv"]
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "cellfrac", *words], check=True, capture_output=True)
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(
-        f"{case.name}: {time.perf_counter() - start:.1f} s wall, {usage.ru_utime + usage.ru_stime:.1f} s CPU, "
-        f"{usage.ru_maxrss / 1024:.0f} MB at peak (the authors' code: 250 s CPU)"
-    )
+        print(f"{case.name}: {measure.command(*words)} (the authors' code: 250 s CPU)")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"))
+    parser = measure.parser(__doc__)
     parser.add_argument("--seeds", type=int, default=1, help="how many seeds to score, from the default one up")
     options = parser.parse_args()
     folder = options.data / "benchmark"

@@ -11,12 +11,12 @@ import pandas as pd
 
 from cellfrac.storage.artefacts import artefact_kind, open_artefact, write_artefact
 from cellfrac.storage.corpus import Corpus, Record
+from cellfrac.storage.corpus.history import DERIVED
 from cellfrac.storage.corpus.matrix import StoredRows
 from cellfrac.storage.corpus.tables import digest_of
 from cellfrac.storage.dataset import Dataset
 from cellfrac.storage.store import Store
 
-FOLDER = "corpus/derived"
 FORMAT_VERSION = 1
 
 
@@ -28,7 +28,7 @@ class Derived:
     file: str
 
     def key(self, study: str) -> str:
-        return f"{FOLDER}/{study}/{self.file}"
+        return f"{DERIVED}/{study}/{self.file}"
 
     def open(self, store: Store, record: Record) -> Any | None:
         """The group, unless it is absent or was made from other cells."""
@@ -83,7 +83,7 @@ def cluster_names(transfer: Any) -> np.ndarray:
 
 
 def page_key(study: str) -> str:
-    return f"{FOLDER}/{study}/qc.html"
+    return f"{DERIVED}/{study}/qc.html"
 
 
 def update_page(corpus: Corpus, name: str) -> bool:
