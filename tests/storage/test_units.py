@@ -84,6 +84,20 @@ def test_bad_samples_stay_and_do_not_sway_the_rest(log):
     np.testing.assert_allclose(values.iloc[:, 3:], cohort.tpm().iloc[:, 3:], rtol=1e-4, atol=1e-4)
 
 
+def test_voom_values_without_weak_genes_are_cpm():
+    counts = cohort.reads().loc[lambda table: table.mean(axis=1) > 30]
+    assert read_dataset(np.log2((counts + 0.5) / counts.sum() * 1e6)).units == "cpm"
+
+
+@pytest.mark.parametrize("log", [np.log1p, lambda x: np.log2(x + 1)])
+def test_rounding_of_logs_is_not_taken_for_counts(shared, log):
+    for case in ("blood_finotello", "blood_newman2019"):
+        table = pd.read_csv(shared / "benchmark" / case / "mixtures.tsv.gz", sep="\t", index_col=0).iloc[:, :2]
+        dataset = read_dataset(log(table).round(3))
+        assert dataset.units == "tpm"
+        np.testing.assert_allclose(dataset.rows().sum(1), table.sum(), rtol=0.01)
+
+
 def test_a_table_half_logged_is_refused():
     table = cohort.tpm()
     table.iloc[:, :3] = np.log2(table.iloc[:, :3] + 1)

@@ -165,7 +165,7 @@ def _by_part(text: pa.Array, species: Species) -> np.ndarray:
     for name in ("first", "second") if parts.null_count < len(text) else ():
         keys = name_keys(pc.struct_field(parts, name))
         rows = _by_symbol(keys, species)
-        if len(np.unique(rows[rows >= 0])) > 0.3 * len(text):
+        if len(np.unique(rows[rows >= 0])) > max(1, 0.3 * len(text)):
             return rows
     return np.full(len(text), -1)
 

@@ -27,6 +27,11 @@ class Logarithm(NamedTuple):
                 return np.exp(values * rate)
             return np.expm1((values - np.float32(self.floor)) * rate) * np.exp(np.float32(self.floor) * rate)
 
+    @property
+    def stretch(self) -> float:
+        """How much undoing widens a small difference near zero."""
+        return math.log(BASES[self.name]) * (1 if self.floor == -math.inf else BASES[self.name] ** self.floor)
+
     def __str__(self) -> str:
         return (
             f"{self.name}(x)" if self.floor == -math.inf else f"{self.name}(x + {BASES[self.name] ** self.floor:.3g})"
@@ -43,17 +48,30 @@ def whole_share(row: np.ndarray) -> float:
     return float(np.mean(values == np.rint(values))) if len(values) else 0.0
 
 
-def count_step(row: np.ndarray) -> float | None:
-    """What one count became, if the row is counts times a factor. Division by gene length leaves no such step."""
+def rounding(rows: list[np.ndarray]) -> float:
+    """0.01 if values were rounded to two decimals, and so on; 0 if to more than five."""
+    small = np.concatenate([row[(row != 0) & (np.abs(row) < 8)][:500] for row in rows]).astype(float)
+    grains = (10.0**-decimals for decimals in range(1, 6))
+    return next(
+        (size for size in grains if len(small) and np.abs(small - np.rint(small / size) * size).max() < 1e-6), 0.0
+    )
+
+
+def count_step(row: np.ndarray, grain: float) -> float | None:
+    """What one count became, if the row is counts times a factor. Division by gene length leaves no such step.
+
+    `grain` is the step that rounding alone would leave.
+    """
     levels, repeats = np.unique(row[row > 0], return_counts=True)
     levels, repeats = levels[:300], repeats[:300]
     if repeats.sum() < 30 or repeats.max() < 3:
         return None
-    gaps = np.diff(levels)
-    for step in (levels[repeats.argmax()], levels[0], np.median(gaps) if len(gaps) else levels[0]):
-        # Rounding to a few decimals makes steps too.
-        is_rounding = step < 0.5 and abs(math.log10(step) - round(math.log10(step))) < 1e-3
-        if not is_rounding and (refined := _fit_step(levels, repeats, float(step))):
+    # Measured from the lowest level, steps show even where low counts were filtered out or a pseudocount was added.
+    heights = levels[1:] - levels[0]
+    gap = np.median(np.diff(levels)) if len(heights) else 0
+    trials = [(levels, repeats, levels[repeats.argmax()]), (levels, repeats, levels[0]), (heights, repeats[1:], gap)]
+    for values, weights, step in trials:
+        if step > 2.5 * grain and (refined := _fit_step(values, weights, float(step))):
             return refined
     return None
 
@@ -108,16 +126,19 @@ def find_logarithm(probe: np.ndarray, *, name: str | None, single_cells: bool) -
     best = min(candidates, key=unevenness)
     if unevenness(best) < 0.002:
         return best
-    for candidate in candidates:
-        if np.mean([count_step(row) is not None for row in linear[candidate]]) > 0.5:
-            return candidate
-    # Nothing shows it. Base 2 is the custom, unless it leaves far less than a sample's usual total.
+    # The bases give totals some tenfold apart, so of those that remain take the one nearest a usual total.
     start = floors[0] if np.median([row.min() for row in rows]) < 1 else floors[-1]
-    enough = (3e4 if single_cells else 2e5) * min(1, probe.shape[1] / 15_000)
-    for base in [name] if name else list(BASES)[: 2 if single_cells else 3]:
-        if np.median(totals[Logarithm(base, start)]) >= enough:
-            return Logarithm(base, start)
-    return Logarithm(name or "ln", start)
+    is_deep = not single_cells and np.median([np.median(row[row != 0]) for row in rows]) > 0.3
+    plausible = [Logarithm(base, start) for base in ([name] if name else list(BASES)[: 2 + is_deep])]
+    grain = rounding(rows)
+    stepped = [
+        candidate
+        for candidate in candidates
+        if candidate.name in dict(plausible)
+        and np.mean([count_step(row, candidate.stretch * grain) is not None for row in linear[candidate]]) > 0.5
+    ]
+    usual = (1e5 if single_cells else 1e6) * min(1, probe.shape[1] / 15_000)
+    return min(stepped or plausible, key=lambda one: abs(math.log(max(np.median(totals[one]), 1e-9) / usual)))
 
 
 def _floor(rows: list[np.ndarray]) -> float | None:

@@ -106,12 +106,12 @@ def find_units(
     """The units of `probe`, some rows of a matrix. `from_reads` says that a read counter wrote the file."""
     scale.refuse_z_scores(probe, place)
     rows = scale.finite_rows(probe)
-    logarithm = None
+    logarithm, grain = None, scale.rounding(rows) if rows else 0.0
     if rows and _is_logged(rows, stated, place):
         name = stated.scale if stated.scale in scale.BASES else None
         logarithm = scale.find_logarithm(probe, name=name, single_cells=kind != "bulk")
-        probe = logarithm.undo(probe)
-    units = stated.units or _linear_units(probe, genes, species, kind, from_reads=from_reads)
+        probe, grain = logarithm.undo(probe), grain * logarithm.stretch
+    units = stated.units or _linear_units(probe, genes, species, kind, grain, from_reads=from_reads)
     return Finding(units, logarithm, f"{f'undid {logarithm} and ' if logarithm else ''}read as {_DESCRIPTIONS[units]}")
 
 
@@ -131,7 +131,9 @@ def _is_logged(rows: list[np.ndarray], stated: Stated, place: str) -> bool:
     return bool(logged > 0.5)
 
 
-def _linear_units(probe: np.ndarray, genes: pd.Index, species: Species, kind: Kind, *, from_reads: bool) -> Units:
+def _linear_units(
+    probe: np.ndarray, genes: pd.Index, species: Species, kind: Kind, grain: float, *, from_reads: bool
+) -> Units:
     rows = [row for row in scale.finite_rows(probe) if row.max() > 0]
     if not rows:
         return "counts" if kind == "bulk" else "umi"
@@ -140,7 +142,7 @@ def _linear_units(probe: np.ndarray, genes: pd.Index, species: Species, kind: Ki
     step: float | None = 1.0
     # Quantifiers share some reads between genes, so estimated counts are only partly whole.
     if np.median([scale.whole_share(row) for row in rows]) < 0.4:
-        steps = [scale.count_step(row) for row in rows]
+        steps = [scale.count_step(row, grain) for row in rows]
         found = [size for size in steps if size]
         step = float(np.median(found)) if 2 * len(found) > len(steps) else None
         if step and np.allclose(found, 1, atol=0.01):
@@ -152,7 +154,7 @@ def _linear_units(probe: np.ndarray, genes: pd.Index, species: Species, kind: Ki
         slope = length_slope(probe, genes, species) if total > DEEP and kind == "bulk" else None
         return "cpm" if slope is not None and slope > SLOPE_IF_SHALLOW else "tpm"
     # Mean profiles of cells have a step too, and a cell's total.
-    is_cell_sized = step != 1 and total < 2e5
+    is_cell_sized = kind == "bulk" and step != 1 and total < 2e5
     singles = float(np.median([np.mean(row[row > 0] < 1.5 * row[row > 0].min()) for row in rows]))
     if kind == "spots" or is_cell_sized or (kind == "cells" and singles > 0.25):
         grows = False
@@ -172,4 +174,4 @@ def _has_background(rows: list[np.ndarray]) -> bool:
     """Every probe of an array glows a little, so its lowest values lie close to its median."""
     low, middle = np.median([np.quantile(row, [0.02, 0.5]) for row in rows], axis=0)
     total = np.median([row.sum(dtype=float) for row in rows])
-    return bool(len(rows[0]) >= 2000 and low > 0.08 * middle > 0 and abs(total / 1e6 - 1) > 0.01 and total > 1e5)
+    return bool(len(rows[0]) >= 5000 and low > 0.08 * middle > 0 and abs(total / 1e6 - 1) > 0.01 and total > 1e5)
