@@ -125,6 +125,7 @@ def test_one_study_keeps_its_labels():
         "pDC",
         "X",
     ]
+    labels += ["Ly6C+ Mono", "Ly6C- Mono", "CD14+CD16+ Mono", "CD14++CD16+ Mono", "CD14+CD16- Mono"]
     assert list(types({"a": labels}).values()) == labels
 
 

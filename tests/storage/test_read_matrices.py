@@ -97,7 +97,8 @@ def test_each_format_in_blocks_with_logs_and_duplicates(tmp_path, name):
 @pytest.mark.usefixtures("lazy")
 def test_files_on_s3(tmp_path, s3_url):
     writers = {name: WRITERS[name] for name in ("csr.h5ad", "dense.zarr", "rows.parquet")}
-    for name, write in (writers | {"table.csv.gz": lambda path, table: table.to_csv(path)}).items():
+    writers |= dict.fromkeys(("table.csv", "table.csv.gz"), lambda path, table: table.to_csv(path))
+    for name, write in writers.items():
         write(tmp_path / name, COUNTS)
         s3fs.S3FileSystem().put(str(tmp_path / name), f"{s3_url}/{name}", recursive=True)
         assert_holds(pickle.loads(pickle.dumps(read_dataset(f"{s3_url}/{name}"))), COUNTS)

@@ -78,11 +78,9 @@ def stem(place: str) -> str:
 
 
 def open_raw(place: str) -> IO[bytes]:
-    return (
-        s3().open(place, "rb", cache_type="blockcache", block_size=2**22)
-        if is_remote(place)
-        else Path(place).open("rb")
-    )
+    if is_remote(place):
+        return io.BufferedReader(s3().open(place, "rb", cache_type="blockcache", block_size=2**22))
+    return Path(place).open("rb")
 
 
 @contextmanager

@@ -41,7 +41,8 @@ def words_of(label: str) -> tuple[str, ...]:
     """Lower-case singular words, in order. A positive marker is bare (`cd4`) and a negative one ends in `-`."""
     text = unicodedata.normalize("NFKD", label).lower().translate(_GREEK).replace("\N{MINUS SIGN}", "-")
     text = "".join(letter for letter in text if not unicodedata.combining(letter))
-    text = re.sub(r"(?<=\d)(?:[ _-]?neg(?:ative)?\b|-(?=$|[\s/,_)]|cd\d))", "~ ", text)
+    text = re.sub(r"(?<=\d)(?:[ _-]?neg(?:ative)?\b|-(?=cd\d))|(?<=\w\w)-(?=$|[\s/,_)])", "~ ", text)
+    text = text.replace("++", " bright ")
     text = re.sub(r"(?<=\d)[ _-]?pos(?:itive)?\b", " ", text)
     text = re.sub(r"(?<![a-z0-9])(cd[48])(?=t)|(?<![a-z0-9])(t|b|nk)(?=cell)", r"\1\2 ", text)
     text = re.sub(r"([a-z]{6,})(\d+)\b", r"\1 \2", text)
