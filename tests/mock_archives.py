@@ -1,4 +1,4 @@
-"""The seven archives on a loopback server: recorded replies where there are any, and real studies in each one's form."""
+"""The seven archives on loopback: recorded replies where there are any, and real studies in each one's form."""
 
 import gzip
 import hashlib

@@ -64,8 +64,8 @@ def is_mitochondrial(genes: Iterable[str]) -> np.ndarray:
 
 def cell_figures(block: csr_matrix, mitochondrial: np.ndarray) -> Figures:
     """The figures of a block of cells that stores no zeros. `mitochondrial` marks genes."""
-    total = block @ np.ones(block.shape[1])
-    share = block @ mitochondrial.astype(np.float64) / np.where(total > 0, total, 1)
+    total = (block @ np.ones(block.shape[1], block.dtype)).astype(np.float64)
+    share = block @ mitochondrial.astype(block.dtype) / np.where(total > 0, total, 1)
     return Figures(total, np.diff(block.indptr), share)
 
 

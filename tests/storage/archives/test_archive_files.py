@@ -92,7 +92,7 @@ def test_a_bundle_that_grows_without_bound_or_is_cut_is_refused(tmp_path, monkey
     monkeypatch.setattr(unpack, "SMALL_ENOUGH", 1000)
     with pytest.raises(LimitError):
         unpack.unpacked(written(tmp_path, {"a.tgz": tar({"x.csv": bytes(10**6)}, "w:gz")}), tmp_path / "one")
-    with pytest.raises(InputError, match="a.tar is cut short"):
+    with pytest.raises(InputError, match=r"a\.tar is cut short"):
         unpack.unpacked(written(tmp_path, {"a.tar": tar({"x.csv": bytes(9000)})[:4000]}), tmp_path / "two")
 
 

@@ -44,7 +44,7 @@ def test_queries_choose_cells(corpus, query, expected):
 
 
 def test_a_value_that_no_study_has_is_refused(corpus):
-    with pytest.raises(NotFoundError, match="no tissue 'lng'. It has: PBMC; lung; lymph node"):
+    with pytest.raises(NotFoundError, match=r"no tissue 'lng'\. It has: PBMC; lung; lymph node"):
         corpus.select(Query(tissue=["lung", "lng"]))
     with pytest.raises(InputError, match="primary, cancer, cell line"):
         Query(origin="organoid")

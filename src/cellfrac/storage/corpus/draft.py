@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 KIND, FORMAT_VERSION = "study", 1
 STUDIES = "corpus/studies"
-ENTRIES_IN_A_WRITE = 256 * TILE
+ENTRIES_IN_A_WRITE = 48 * TILE
 RESERVED = ("cell", "author_label", "label_source", "label_confidence", "checksum", "study")
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import tiledb
     from scipy.sparse import csr_matrix
 
-TILE = 16_384
+TILE = 65_536
 
 
 def gene_dtype(genes: int) -> np.dtype:
