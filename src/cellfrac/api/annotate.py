@@ -65,7 +65,8 @@ def annotate(
         raise InputError("Cells are labelled by a model or by a reference; give --model or -r, not both.")
     if not (0 <= min_confidence <= 1 and 0 <= neighbours <= MAX_NEIGHBOURS and 1 <= rounds <= MAX_ROUNDS):
         raise InputError(
-            f"--min-confidence is from 0 to 1, --neighbours from 0 to {MAX_NEIGHBOURS}, and --rounds from 1 to {MAX_ROUNDS}."
+            f"--min-confidence is from 0 to 1, --neighbours from 0 to {MAX_NEIGHBOURS}, "
+            f"and --rounds from 1 to {MAX_ROUNDS}."
         )
     check_report_path(report)
     if output is not None:

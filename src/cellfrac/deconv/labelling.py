@@ -61,7 +61,7 @@ def _axes(classifier: Classifier, cells: Dataset, seed: int) -> np.ndarray | Non
 
 
 def smoothed(calls: Calls, neighbours: int, rounds: int, seed: int) -> np.ndarray:
-    """Each cell's probabilities averaged with its neighbours'. A cell that can have no label neither gives nor takes."""
+    """Each cell's probabilities averaged with its neighbours'. A cell that can have no label takes no part."""
     from scipy.sparse import csr_matrix
 
     from cellfrac.compute.neighbours import nearest

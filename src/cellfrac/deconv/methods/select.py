@@ -10,6 +10,7 @@ from cellfrac.compute import transfer
 from cellfrac.deconv.contract import Estimate, Method, Problem, Solver
 from cellfrac.deconv.default.basis import Basis, basis_of
 from cellfrac.deconv.default.gene_choice import MARKER_PSEUDO_LEVEL, MARKERS_PER_TYPE, marker_genes
+from cellfrac.deconv.pseudo_mixtures import Simulator, random_shares
 from cellfrac.deconv.screening import faults
 from cellfrac.errors import InputError, LimitError
 from cellfrac.model.familiarity import Familiarity
@@ -111,29 +112,11 @@ def choose_features(problem: Problem, basis: Basis) -> tuple[Features, tuple[str
 
 
 def cohort_of(mixtures: Dataset, basis: Basis, genes: np.ndarray) -> np.ndarray:
-    """The sound mixtures, or an evenly spaced sample of them."""
+    """The sound mixtures, or an evenly spaced sample of them, in an order that does not depend on the file's."""
     block = mixtures.take(np.linspace(0, len(mixtures) - 1, min(len(mixtures), COHORT_SAMPLES)).astype(int)).rows()
     values = read(block[np.flatnonzero(faults(block, mixtures.genes) == "")], basis, genes)
-    return values[values.any(1)]
-
-
-def random_shares(rng: np.random.Generator, count: int, types: int, kind: str) -> np.ndarray:
-    """From mixtures of a few types to even ones. Spots and cells hold fewer types than bulk."""
-    evenness = np.geomspace(*((0.2, 3) if kind == "bulk" else (0.05, 1)), 100) * min(1, 6 / types)
-    shares = rng.gamma(rng.choice(evenness, (count, 1)), size=(count, types)) + 1e-9
-    return shares / shares.sum(1, keepdims=True)
-
-
-def simulate(
-    rng: np.random.Generator, basis: Basis, genes: np.ndarray, shares: np.ndarray, depths: np.ndarray
-) -> np.ndarray:
-    """Mixtures of the profiles, with the reference's spread over donors, a platform's effects and counting noise."""
-    means = np.float32(shares @ basis.levels[genes].T)
-    variance = np.log1p(np.float32(shares**2 @ basis.variance[genes].T) / (means + 1e-3) ** 2)
-    variance += basis.platform_variance[genes] + rng.random((len(shares), 1), np.float32) ** 2
-    rates = means * np.exp(np.sqrt(variance) * rng.standard_normal(means.shape, np.float32))
-    rates *= depths[:, None] / np.maximum(rates.sum(1, keepdims=True), 1e-20)
-    return rng.poisson(rates).astype(np.float32)
+    values = values[values.any(1)]
+    return values[np.argsort(np.sqrt(values / values.sum(1, keepdims=True)).sum(1))]
 
 
 def prepare(problem: Problem) -> Solver:
@@ -147,15 +130,11 @@ def prepare(problem: Problem) -> Solver:
     basis = basis_of(problem)
     features, notes = choose_features(problem, basis)
     cohort = cohort_of(mixtures, basis, features.genes)
-    counted = mixtures.units in ("umi", "counts") and len(cohort)
-    depths = (
-        np.minimum(cohort.sum(1), 1e8)
-        if counted
-        else np.geomspace(2e4, 4e6, 50) / (1 if mixtures.kind == "bulk" else 100)
-    )
+    detected = (cohort > 0).mean(1) if len(cohort) else np.ones(1)
 
+    simulate = Simulator.of(problem.reference, basis, features.genes)
     shares = random_shares(rng, max(1500, 40 * types), types, mixtures.kind)
-    examples = features(simulate(rng, basis, features.genes, shares, rng.choice(depths, len(shares))))
+    examples = features(simulate(rng, shares, rng.choice(detected, len(shares))))
     parts = [
         transfer.fit_parts(block[: len(shares) // 3], min(2 * types, types + 16), problem.seed) for block in examples
     ]
@@ -169,7 +148,7 @@ def prepare(problem: Problem) -> Solver:
         # Onto mixtures of the cohort's own make-up: onto the pure profiles, ComBat would pull it to an even split.
         found = components_of(features(cohort), parts)
         twins = np.resize(np.arange(len(cohort)), len(cohort) * (COHORT_SAMPLES // len(cohort)))
-        made = simulate(rng, basis, features.genes, select.rna_shares(found)[twins], np.resize(depths, len(twins)))
+        made = simulate(rng, select.rna_shares(found)[twins], np.resize(detected, len(twins)))
         shift = transfer.combat_shift(found, components_of(features(made), parts))
         select = replace(select, intercepts=select.intercepts - shift @ select.weights)
         notes += ("ComBat aligned the mixtures as one batch, so each answer depends a little on the others.",)
