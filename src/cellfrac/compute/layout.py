@@ -38,7 +38,7 @@ def _force_tables(a: float, b: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 @numba.njit(inline="always", fastmath=True)
-def _force(places: np.ndarray, moved: int, other: int, table: np.ndarray) -> tuple[float, float, float]:
+def _force(places: np.ndarray, moved: int, other: int, table: np.ndarray) -> tuple[np.float32, ...]:
     x = places[moved, 0] - places[other, 0]
     y = places[moved, 1] - places[other, 1]
     z = places[moved, 2] - places[other, 2]
