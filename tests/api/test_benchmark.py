@@ -12,6 +12,7 @@ from cellfrac.deconv.reference_build import build_reference
 from cellfrac.deconv.scoreboard import CONSTANT
 from cellfrac.errors import CellfracError, InputError
 from tests import synthetic
+from tests.starter_cells import BLOOD, starter_profiles
 
 PROFILES = synthetic.profiles()
 STUDIES = [synthetic.study(PROFILES, name, cells=40, platform_sd=0.2, seed=seed) for seed, name in enumerate("abc")]
@@ -128,6 +129,13 @@ def test_a_method_that_kills_its_worker_costs_only_its_own_scores():
         found = benchmark(STUDIES[0], methods=[deadly, "nnls"], samples=10, scheduler=cluster.scheduler_address)
     assert found.failures == ["deadly failed on self: a: Its Dask worker died."]
     assert found.ranking.loc["nnls", "rmse"] < 0.02
+
+
+def test_a_model_is_scored_on_the_studys_types_and_a_leak_is_named():
+    study = synthetic.study(starter_profiles(BLOOD), "pbmc_kang2018", cells=20)
+    found = benchmark(study, methods="base", samples=10)
+    assert list(found.ranking.index) == ["base", CONSTANT]
+    assert "trained on pbmc_kang2018" in found.notes[0]
 
 
 @pytest.mark.parametrize(

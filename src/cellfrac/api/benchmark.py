@@ -25,6 +25,7 @@ from cellfrac.deconv.designs import Case
 from cellfrac.deconv.reference import Reference
 from cellfrac.deconv.scoreboard import CONSTANT, SCORES, Benchmark
 from cellfrac.errors import CellfracError, InputError
+from cellfrac.model.registry import load_model
 from cellfrac.storage.artefacts import stamp
 from cellfrac.storage.atomic import atomic_path, refuse_overwriting_inputs
 from cellfrac.storage.read import read_dataset
@@ -82,6 +83,10 @@ def benchmark(
     )
     plan = Plan(designs, references, each_reference, samples, cells, levels, grid, label_map, seed)
     entrants = contest.choose_entrants(methods, model=model, store=store, seed=seed)
+    network = load_model(model, store) if any("model" in entrant.method.needs for entrant in entrants) else None
+    if model is not None and network is None:
+        raise InputError("--model is for the methods base and select; name one of them with --methods.")
+    notes = []
     if truth is not None:
         if not references:
             raise InputError("Real samples need a reference: give one with -r.")
@@ -99,6 +104,8 @@ def benchmark(
         if coordinates:
             studies = [benchmark_plan.placed(study, _words(coordinates)) for study in studies]
         rounds = list(plan.simulated_rounds(studies))
+        if network and (seen := [study.name for study in studies if study.name in network.card["studies"]]):
+            notes.append(f"The model {network.id} trained on {', '.join(seen)}, which flatters base and select there.")
     load = partial(
         load_reference, label_key=label_key, donor_key=donor_key, label_map=label_map, store=store, seed=seed
     )
@@ -106,7 +113,7 @@ def benchmark(
         found = _tabulate(played for each in rounds for played in _play(client, each, entrants, load))
     settings = {"designs": designs, "samples": samples, "cells": cells, "seed": seed}
     settings |= {"data": benchmark_plan.named_apart(sources), "reference": benchmark_plan.named_apart(references)}
-    found = replace(found, provenance=settings)
+    found = replace(found, notes=tuple(notes), provenance=settings)
     for note in found.notes:
         log.info(note)
     if output is not None:

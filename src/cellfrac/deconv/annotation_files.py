@@ -117,7 +117,7 @@ def _copied(source: Any, cells: Dataset, draft: Path) -> bool:
     import anndata
 
     if isinstance(source, anndata.AnnData) and _same_rows(cells.obs.index, source.obs_names):
-        (source.to_memory() if source.isbacked else source).write_h5ad(draft, convert_strings_to_categoricals=False)
+        source.to_memory().write_h5ad(draft)  # a new object on the same arrays, since writing changes text columns
         return True
     stored = _stored(source)
     if stored is None or not _same_rows(cells.obs.index, _row_names(stored.root)):

@@ -31,8 +31,8 @@ INVERSE_PENALTY = 5.0
 # A narrower panel says too little of what a cell should not express.
 GENES_TO_JUDGE = 500
 FEWEST_DETECTED = 50
-MOST_FOREIGN_PER_MARKER = 0.25
-FEWEST_MARKERS = 0.0
+MOST_FOREIGN_PER_MARKER = 0.2
+FEWEST_MARKERS = 0.5  # of what a cell of the type shows
 
 TOO_FEW_GENES = "too few genes were detected"
 UNFAMILIAR = "unlike any known type"
