@@ -75,7 +75,16 @@ def mix(
         seed=seed,
     )
     plan = replace(plan, facts={"snapshot": snapshot} | plan.facts)
-    return write_mixtures(plan, place, scheduler=scheduler, workers=workers, overwrite=overwrite)
+    return write_mixtures(
+        plan, place, scheduler=scheduler, workers=workers or _threads_that_fit(memory), overwrite=overwrite
+    )
+
+
+def _threads_that_fit(memory: float) -> int:
+    from dask.system import CPU_COUNT
+    from distributed.system import MEMORY_LIMIT
+
+    return max(1, min(CPU_COUNT, int(MEMORY_LIMIT / 2 / (memory * 1e9))))
 
 
 def _select(corpus: Corpus, query: Query, snapshot: str | None) -> list[Dataset]:

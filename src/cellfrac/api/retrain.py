@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cellfrac.api.mix import mix
 from cellfrac.api.models import compare_models, promote_if_better
@@ -28,6 +28,7 @@ class Retraining:
     snapshot: str
     preset: Preset
     count: int
+    epochs: int | None
     seed: int
 
     @property
@@ -53,9 +54,7 @@ def pin_corpus(
     chosen = preset_for(preset, store, snapshot)
     if promotion.frozen_set(store) is None:
         _freeze_spare_studies(corpus, snapshot)
-    return Retraining(
-        name, store, snapshot, replace(chosen, epochs=epochs or chosen.epochs), count or chosen.mixtures, seed
-    )
+    return Retraining(name, store, snapshot, chosen, chosen.mixtures if count is None else count, epochs, seed)
 
 
 def _freeze_spare_studies(corpus: Corpus, snapshot: str) -> None:
@@ -75,15 +74,31 @@ def _freeze_spare_studies(corpus: Corpus, snapshot: str) -> None:
 def mix_pinned(run: Retraining, *, scheduler: str | None = None) -> str:
     """Step 2: mix from the pinned corpus, and return the folder."""
     output = run.store.url(run.mixtures_key)
-    options = {"recipe": run.preset.recipe, "snapshot": run.snapshot, "scheduler": scheduler, "seed": run.seed}
-    mix(run.count, output=output, overwrite=True, store=run.store, **options)
+    mix(
+        run.count,
+        output=output,
+        recipe=run.preset.recipe,
+        snapshot=run.snapshot,
+        overwrite=True,
+        store=run.store,
+        scheduler=scheduler,
+        seed=run.seed,
+    )
     return output
 
 
 def train_candidate(run: Retraining, *, device: str = "auto") -> str:
     """Step 3: train on those mixtures, delete them, and return the new model's NAME:VERSION."""
     mixtures = run.store.url(run.mixtures_key)
-    model = train(name=run.name, mixtures=mixtures, preset=run.preset, device=device, store=run.store, seed=run.seed)
+    model = train(
+        name=run.name,
+        mixtures=mixtures,
+        preset=run.preset,
+        epochs=run.epochs,
+        device=device,
+        store=run.store,
+        seed=run.seed,
+    )
     run.store.remove(run.mixtures_key)
     return model.id
 

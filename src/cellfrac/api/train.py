@@ -156,7 +156,7 @@ def _assemble(mixtures: Mixtures, layers: Layers, scaling: Scaling, facts: dict[
         arrays["profiles"],
     )
     scores = [
-        {key: test[key] for key in ("study", "tissue", "held_out")}
+        {key: test[key] for key in ("study", "tissue", "held_out", "cells")}
         | score_mixtures(model, *mixtures.read(test["file"]), manifest["labels"])
         for test in manifest["tests"]
     ]

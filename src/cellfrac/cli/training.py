@@ -28,7 +28,9 @@ def mix(
     genes: Annotated[int | None, typer.Option(help="How many genes to keep. Default: the recipe's choice.")] = None,
     label_map: LabelMapOption = None,
     memory: Annotated[float, typer.Option(metavar="GB", help="Cells that each worker thread holds.")] = 0.75,
-    workers: Annotated[int | None, typer.Option(min=1, help="Local threads. Default: one a core.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Local threads. Default: one a core, as memory allows.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other mixtures in the folder.")] = False,
     tissue: corpus.TissueOption = None,
     cell_type: corpus.TypeOption = None,

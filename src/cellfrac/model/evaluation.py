@@ -23,13 +23,12 @@ KNOWN_TYPE_R = 0.7
 def score_mixtures(
     model: Model, expression: np.ndarray, shares: np.ndarray, labels: hierarchy.Terms
 ) -> dict[str, float]:
-    """`expression` is over the model's genes, NaN where unmeasured; `shares` is over `labels`."""
+    """`expression` is over the model's genes, NaN where unmeasured; `shares` is over `labels`.
+
+    Labels that the model cannot tell apart split its answer by their mean shares; those that it lacks get none.
+    """
     measured = (~np.isnan(expression)).astype(np.float32)
-    return _score(model, model.predict(model.scaling(np.nan_to_num(expression), measured)), shares, labels)
-
-
-def _score(model: Model, predicted: np.ndarray, shares: np.ndarray, labels: hierarchy.Terms) -> dict[str, float]:
-    """Labels that the model cannot tell apart split its answer by their mean shares; those that it lacks get none."""
+    predicted = model.predict(model.scaling(np.nan_to_num(expression), measured))
     present = shares.any(0)
     truth = shares[:, present].astype(np.float64)
     covers = hierarchy.covered(labels, model.terms)[present]
@@ -44,11 +43,11 @@ def _score(model: Model, predicted: np.ndarray, shares: np.ndarray, labels: hier
 def score_study(model: Model, study: Dataset) -> dict[str, float]:
     """The same mixtures for every model, over the study's own genes."""
     catalogue = list_cells([study])
-    columns = match_genes(model.genes, model.species, study, minimum=1)
-    mixer = Mixer(catalogue, study.genes[columns[columns >= 0]], TEST_RECIPE, TEST_CELLS)
+    columns = match_genes(model.genes, model.species, study, minimum=0)
+    mixed = np.unique(np.maximum(columns, 0))
+    mixer = Mixer(catalogue, study.genes[mixed], TEST_RECIPE, TEST_CELLS)
     found, shares = map(np.concatenate, zip(*mixer.blocks(TEST_MIXTURES, (0, 1)), strict=True))
-    expression = np.full((len(found), len(columns)), np.nan, dtype=np.float32)
-    expression[:, columns >= 0] = found
+    expression = np.where(columns >= 0, found[:, np.searchsorted(mixed, columns)], np.nan)
     return score_mixtures(model, expression, shares, catalogue.terms)
 
 
@@ -56,8 +55,7 @@ def judge_tissues(tissues: dict[str, Any], scores: list[dict[str, Any]]) -> dict
     """A tissue is known if it has enough cells and passed a test on another study; else it was merely seen."""
     judged = {}
     for name, facts in tissues.items():
-        tests = [score["type_r"] for score in scores if score["held_out"] and score["tissue"] == name]
-        judged[name] = facts | {
-            "known": bool(facts["cells"] >= KNOWN_CELLS and tests and np.mean(tests) >= KNOWN_TYPE_R)
-        }
+        tests = [score for score in scores if score["held_out"] and score["tissue"] == name]
+        type_r = sum(test["type_r"] * test["cells"] for test in tests) / max(1, sum(test["cells"] for test in tests))
+        judged[name] = facts | {"known": facts["cells"] >= KNOWN_CELLS and type_r >= KNOWN_TYPE_R}
     return judged

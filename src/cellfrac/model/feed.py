@@ -74,7 +74,7 @@ class Feed:
 
     def corrupt(self, inputs: tf.Tensor, step: tf.Tensor, replica: tf.Tensor) -> tf.Tensor:
         """The paper's noise and dropout. Each device takes its rows of the whole batch's draw."""
-        rows, genes = inputs.shape
+        rows, genes = tf.shape(inputs)[0], inputs.shape[1]
         shape, start = [self.batch, genes], [tf.cast(replica, tf.int32) * rows, 0]
         if self.preset.noise:
             noise = tf.random.stateless_normal(shape, seed=[2 * self.seed, step], stddev=self.preset.noise)

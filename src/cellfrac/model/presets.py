@@ -17,9 +17,10 @@ class Preset:
     recipe: str = "default"
     scaling: Literal["relative", "unicell"] = "relative"
     noise: float = 0.0
-    dropout: float = 0.15
+    dropout: float = 0.3
     loss: Literal["cross_entropy", "sparse_mse"] = "cross_entropy"
     learning_rate: float = 1e-3
+    weight_decay: float = 1.0
     schedule: Literal["cosine", "plateau"] = "cosine"  # plateau also stops early
     batch: int = 256
 
@@ -35,15 +36,18 @@ _UNICELL = Preset(
     dropout=0.2,
     loss="sparse_mse",
     learning_rate=1e-4,
+    weight_decay=0.0,
     schedule="plateau",
 )
 PRESETS = {
     preset.name: preset
     for preset in (
-        Preset("tiny", layers=(64, 64, 32, 32), mixtures=16_000, epochs=6, learning_rate=2e-3, batch=128),
-        Preset("small", layers=(256, 128, 128, 64), mixtures=60_000, epochs=5),
-        Preset("medium", layers=(1024, 512, 512, 256), mixtures=1_000_000, epochs=8, learning_rate=5e-4),
-        Preset("large", layers=(4096, 2048, 1024, 1024), mixtures=10_000_000, epochs=10, learning_rate=2e-4),
+        Preset("tiny", layers=(64, 64), mixtures=16_000, epochs=6, learning_rate=2e-3, batch=128),
+        Preset("small", layers=(256, 128), mixtures=60_000, epochs=4),
+        Preset("medium", (1024, 512, 512, 256), mixtures=1_000_000, epochs=8, learning_rate=5e-4, weight_decay=0.2),
+        Preset(
+            "large", (4096, 2048, 1024, 1024), mixtures=10_000_000, epochs=10, learning_rate=2e-4, weight_decay=0.05
+        ),
         replace(_UNICELL, name="unicell-small", layers=(256, 128, 128, 64), mixtures=20_000, epochs=15),
         _UNICELL,
     )

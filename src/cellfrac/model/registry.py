@@ -19,9 +19,9 @@ PROMOTIONS = "promotions"
 KIND, FORMAT_VERSION = "promotion", 1
 
 
-def load_model(name: str | None = None, store: StoreLike = None) -> Model:
+def load_model(name: str | Model | None = None, store: StoreLike = None) -> Model:
     """`NAME` (its newest version), `NAME:VERSION`, `starter`, or a model's folder. None is the promoted one."""
-    return read_model(*locate(name, open_store(store)))
+    return name if isinstance(name, Model) else read_model(*locate(name, open_store(store)))
 
 
 def locate(name: str | None, store: Store) -> tuple[Store, str]:

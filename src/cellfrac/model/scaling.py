@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-FLOOR = 0.1
+FLOOR = 0.3  # of a typical gene's relative level: below it, differences are mostly noise
 TINY = 1e-12
 
 

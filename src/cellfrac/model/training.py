@@ -43,7 +43,9 @@ class Trainer:
         with strategy.scope():
             widths = [*feed.preset.layers, len(mixtures.terms)]
             self.network = build_network(mixtures.shape[0], widths, precision=precision, seed=feed.seed)
-            self.optimiser = keras.optimizers.Adam(feed.preset.learning_rate)
+            self.optimiser = keras.optimizers.Adam(
+                feed.preset.learning_rate, weight_decay=feed.preset.weight_decay or None
+            )
             self.optimiser.build(self.network.trainable_variables)
         self._variables = [*self.network.variables, *self.optimiser.variables]
 

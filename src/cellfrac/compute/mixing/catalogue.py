@@ -65,7 +65,9 @@ class Catalogue:
 
     def column(self, name: str) -> np.ndarray:
         """Each group's `study`, `label` or number of `cells`."""
-        return np.array([len(group.rows) if name == "cells" else getattr(group, name) for group in self.groups])
+        return np.array(
+            [len(group.rows) if name == "cells" else getattr(group, name) for group in self.groups], dtype=np.int64
+        )
 
     def cell_counts(self) -> np.ndarray:
         """Studies by labels."""

@@ -14,17 +14,16 @@ NOISE_BANK = 1 << 18
 class Effects:
     """Rows are mixtures, as shares of all their RNA on the chosen genes."""
 
-    def __init__(
-        self, recipe: Recipe, log_lengths: np.ndarray, gene_lists: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        self.recipe, self.log_lengths, self.gene_lists, self.rng = recipe, log_lengths, gene_lists, rng
+    def __init__(self, recipe: Recipe, traits: np.ndarray, gene_lists: np.ndarray, rng: np.random.Generator) -> None:
+        """`traits` has a row for the genes' log lengths and one for their log levels, each centred."""
+        self.recipe, self.traits, self.gene_lists, self.rng = recipe, traits, gene_lists, rng
         # Rows of noise are windows of one long draw: many times cheaper than a fresh number for each gene.
-        size, width = NOISE_BANK + len(log_lengths), len(log_lengths)
+        size, width = NOISE_BANK + traits.shape[1], traits.shape[1]
         heavy_tailed = (rng.standard_t(6, size).clip(-5, 5) / np.sqrt(1.5)).astype(np.float32)
         self._noise = sliding_window_view(heavy_tailed, width)
         self._uniform = sliding_window_view(rng.random(size, dtype=np.float32), width)
         states = np.exp(recipe.state_spread * heavy_tailed)
-        self._states = sliding_window_view(states / states.mean(), width)
+        self._states = states / states.mean()
 
     def _rows(self, bank: np.ndarray, count: int) -> np.ndarray:
         return bank[self.rng.integers(len(bank), size=count)]
@@ -35,8 +34,9 @@ class Effects:
     def _some(self, share: float | np.ndarray, count: int) -> np.ndarray:
         return np.flatnonzero(self.rng.random(count) < share)
 
-    def states(self, count: int) -> np.ndarray:
-        return self._rows(self._states, count)
+    def states(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Factors by which a type's genes vary, and where each of `count` rows of them starts."""
+        return self._states, self.rng.integers(NOISE_BANK, size=count)
 
     def measure(self, values: np.ndarray, is_bulk: np.ndarray, surroundings: np.ndarray) -> np.ndarray:
         recipe, count = self.recipe, len(values)
@@ -44,10 +44,10 @@ class Effects:
         total = values.sum(1, keepdims=True)
         # Spots and cells are captured much like the corpus; bulk is not.
         foreignness = self._each(0, 1, count) * np.where(is_bulk, 1, 0.5).astype(np.float32)[:, None]
-        power = self.rng.normal(0, recipe.length_spread, (count, 1)).astype(np.float32)
-        values *= np.exp(
-            recipe.platform_spread * foreignness * self._rows(self._noise, count) + power * self.log_lengths
-        )
+        tilt = self.rng.normal(0, recipe.tilt_spread, (count, len(self.traits))).astype(np.float32) @ self.traits
+        values *= np.exp(foreignness * (recipe.platform_spread * self._rows(self._noise, count) + 1.5 * tilt))
+        stray = recipe.background * (foreignness * self._each(0, 1, count)) ** 2 * is_bulk[:, None]
+        values += stray * np.exp(1.5 * self._rows(self._noise, count))
         values *= total / np.maximum(values.sum(1, keepdims=True), 1e-20)
 
         shallow = self._some(recipe.shallow * np.where(is_bulk, 0.5, 2), count)
@@ -65,10 +65,14 @@ class Effects:
         values += background * np.exp(self._each(0.05, 0.6, count) * self._rows(self._noise, count))
         return values ** self._each(0.6, 1, count)
 
-    def lose_genes(self, measured: np.ndarray) -> np.ndarray:
-        """Hide genes at random, or as some study does, so that no pattern of missing genes points to a type."""
-        losing = self._some(self.recipe.missing, len(measured))
-        at_random, as_a_study = losing[len(losing) // 3 :], losing[: len(losing) // 3]
-        measured[at_random] &= self._rows(self._uniform, len(at_random)) > 0.8 * self._each(0, 1, len(at_random)) ** 2
+    def lose_genes(self, surroundings: np.ndarray) -> np.ndarray:
+        """Which genes count as measured: as in users' tables and in any study, so that no pattern points to a type."""
+        measured = np.ones(surroundings.shape, dtype=bool)
+        losing = self.rng.random(len(measured)) < self.recipe.missing
+        as_a_study, filtered, at_random = (self._some(share * losing, len(measured)) for share in (0.25, 0.5, 0.7))
         measured[as_a_study] &= self._rows(self.gene_lists, len(as_a_study))
+        # Tables often keep only the genes that their tissue expresses.
+        lowest = log_uniform(3e-7, 2e-5, (len(filtered), 1), self.rng).astype(np.float32)
+        measured[filtered] &= surroundings[filtered] * np.exp(self._rows(self._noise, len(filtered))) > lowest
+        measured[at_random] &= self._rows(self._uniform, len(at_random)) > self._each(0, 0.75, len(at_random))
         return measured

@@ -63,8 +63,7 @@ def targets(labels: Terms, types: Terms) -> np.ndarray:
 
 
 def origin_of_type(term: str | None, study_origins: np.ndarray) -> str:
-    """Primary, cancer or cell line. A tumour's T cells are primary; its cells that the ontology lacks are cancer."""
+    """Primary, cancer or cell line. Only malignant cells are cancer: a tumour's T cells are primary."""
     if (study_origins == "cell line").all():
         return "cell line"
-    malignant = ontology.falls_under(term, NEOPLASTIC) if term else (study_origins == "cancer").all()
-    return "cancer" if malignant else "primary"
+    return "cancer" if term and ontology.falls_under(term, NEOPLASTIC) else "primary"

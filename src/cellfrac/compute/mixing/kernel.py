@@ -12,6 +12,8 @@ import numpy as np
 
 STRIDE = 32
 Cells = tuple[np.ndarray, np.ndarray, np.ndarray]
+Shuffled = tuple[Cells, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # cells, order, bounds, first rows, table
+Windows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # row of the output, pool, start, length
 
 _kernel = numba.njit(nogil=True, cache=True)
 
@@ -94,32 +96,51 @@ def _add_stretch(
 
 
 @_kernel
-def add_windows(
-    cells: Cells,
-    order: np.ndarray,
-    bounds: np.ndarray,
-    first_rows: np.ndarray,
-    table: np.ndarray,
-    windows: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    out: np.ndarray,
-) -> None:
-    """Add each window (row of `out`, pool, start, length). One that passes its pool's end goes round again."""
+def _add_window(shuffled: Shuffled, pool: int, start: int, length: int, out: np.ndarray) -> None:
+    """A window that passes its pool's end goes round again."""
+    cells, order, bounds, first_rows, table = shuffled
+    own_order, own_table = order[bounds[pool] : bounds[pool + 1]], table[first_rows[pool] : first_rows[pool + 1]]
+    size = len(own_order)
+    laps, stop = length // size, start + length % size
+    for begin, end, weight in ((0, size, laps), (start, min(stop, size), 1), (0, stop - size, 1)):
+        if weight > 0 and end > begin:
+            _add_stretch(cells, own_order, own_table, begin, end, np.float32(weight), out)
+
+
+@_kernel
+def add_windows(shuffled: Shuffled, windows: Windows, out: np.ndarray) -> None:
     rows, pools, starts, lengths = windows
     for window in range(len(rows)):
-        pool, start, target = pools[window], starts[window], out[rows[window]]
-        own_order, own_table = order[bounds[pool] : bounds[pool + 1]], table[first_rows[pool] : first_rows[pool + 1]]
-        size = len(own_order)
-        laps, stop = lengths[window] // size, start + lengths[window] % size
-        for begin, end, weight in ((0, size, laps), (start, min(stop, size), 1), (0, stop - size, 1)):
-            if weight > 0 and end > begin:
-                _add_stretch(cells, own_order, own_table, begin, end, np.float32(weight), target)
+        _add_window(shuffled, pools[window], starts[window], lengths[window], out[rows[window]])
+
+
+@_kernel
+def blend_windows(
+    shuffled: Shuffled,
+    windows: Windows,
+    weights: np.ndarray,
+    filling: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    noise: tuple[np.ndarray, np.ndarray],
+    out: np.ndarray,
+) -> None:
+    """Add (weight * window + share * its label's profile where its study has gaps) * a stretch of noise factors."""
+    rows, pools, starts, lengths = windows
+    (shares, profiles, labels, gaps, studies), (bank, offsets) = filling, noise
+    part = np.zeros(out.shape[1], dtype=np.float32)
+    for window in range(len(rows)):
+        _add_window(shuffled, pools[window], starts[window], lengths[window], part)
+        target, profile, gap = out[rows[window]], profiles[labels[window]], gaps[studies[window]]
+        weight, share, factors = weights[window], shares[window], bank[offsets[window] :]
+        for gene in range(len(part)):
+            target[gene] += (weight * part[gene] + share * profile[gene] * gap[gene]) * factors[gene]
+            part[gene] = 0
 
 
 @_kernel
 def mark_studies(
     studies: np.ndarray,
     bounds: np.ndarray,
-    windows: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    windows: Windows,
     out: np.ndarray,
 ) -> None:
     """Set out[row, study] for each cell in each window. `studies` is in shuffled order."""

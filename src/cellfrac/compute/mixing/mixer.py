@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cellfrac.compute.mixing import kernel
 from cellfrac.compute.mixing.catalogue import Catalogue
 from cellfrac.compute.mixing.draws import LARGEST_SPOT, Draw, TissueDraws, draw_uniformly
 from cellfrac.compute.mixing.effects import Effects
 from cellfrac.compute.mixing.panel import Panel
 from cellfrac.compute.mixing.recipe import Recipe
-from cellfrac.compute.mixing.survey import Survey
+from cellfrac.compute.mixing.survey import Survey, filled
 from cellfrac.storage import genes
 
 TOTAL = 10_000
@@ -95,13 +96,16 @@ class _TissueBlender:
         self.recipe, self.panel, self.rng, self.totals = mixer.recipe, panel, rng, survey.totals
         self.draws = TissueDraws(mixer.recipe, catalogue, panel.pools)
         whole = np.nan_to_num(survey.profiles)
-        profiles = survey.profiles[:, survey.genes.get_indexer(mixer.genes)]
-        self.known, self.profiles = ~np.isnan(profiles), np.nan_to_num(profiles)
-        listed = np.array([survey.genes.isin(study.genes) for study in catalogue.studies], dtype=np.float32)
+        self.profiles = filled(survey.profiles.take(survey.genes.get_indexer(mixer.genes), axis=1))
+        self.gaps = (~panel.measured).astype(np.float32)
+        listed = np.array([study.genes.get_indexer(survey.genes) >= 0 for study in catalogue.studies], dtype=np.float32)
         self.coverage = (listed @ whole.T / np.maximum(whole.sum(1), 1e-9))[self.draws.study, self.draws.label]
         self.surroundings = (self.draws.compositions @ self.profiles).astype(np.float32)
-        log_lengths = np.log(genes.lengths(mixer.genes, catalogue.species) / 2000)
-        self.effects = Effects(mixer.recipe, np.nan_to_num(log_lengths).astype(np.float32), panel.measured, rng)
+        traits = np.log([genes.lengths(mixer.genes, catalogue.species), self.profiles.max(0) + 1e-6])
+        traits = np.nan_to_num(
+            traits - np.nansum(traits, 1, keepdims=True) / np.isfinite(traits).sum(1, keepdims=True).clip(1)
+        )
+        self.effects = Effects(mixer.recipe, traits.astype(np.float32), panel.measured, rng)
 
     def blocks(self, count: int) -> Iterator[Block]:
         draw, studies = self.draws.draw(count, self.rng)
@@ -118,15 +122,17 @@ class _TissueBlender:
         rna = panel.rna(pools, starts, lengths) * weights
         whole = np.maximum(np.bincount(mixtures, rna), 1e-20)[mixtures]
 
-        parts = panel.sums(np.arange(len(pools)), pools, starts, lengths)
-        parts *= (weights * self.coverage[pools] / whole).astype(np.float32)[:, None]
-        gaps = self.profiles[labels] * ~panel.measured[self.draws.study[pools]]
-        parts += gaps * (rna / whole).astype(np.float32)[:, None]
-        parts *= self.effects.states(len(parts))
-        belongs = (mixtures == np.arange(len(studies))[:, None]).astype(np.float32)
+        values = np.zeros((len(studies), self.profiles.shape[1]), dtype=np.float32)
+        kernel.blend_windows(
+            panel.shuffled,
+            (mixtures, pools, starts, lengths),
+            (weights * self.coverage[pools] / whole).astype(np.float32),
+            ((rna / whole).astype(np.float32), self.profiles, labels, self.gaps, self.draws.study[pools]),
+            self.effects.states(len(pools)),
+            values,
+        )
         is_bulk = np.bincount(mixtures, lengths) > LARGEST_SPOT
-        values = self.effects.measure(belongs @ parts, is_bulk, self.surroundings[studies])
+        values = self.effects.measure(np.maximum(values, 0), is_bulk, self.surroundings[studies])
 
         shares = _by_label(mixtures, labels, rna, len(self.totals))
-        measured = np.array([self.known[present].all(0) for present in shares > 0])
-        return _finish(values, self.effects.lose_genes(measured), shares)
+        return _finish(values, self.effects.lose_genes(self.surroundings[studies]), shares)

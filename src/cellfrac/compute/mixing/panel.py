@@ -55,7 +55,8 @@ class Panel:
         self.order = np.lexsort((rng.random(len(self.totals)), self._cell_pools))
         self._running_totals = np.concatenate([[0], np.cumsum(self.totals[self.order])])
         self._shuffled_studies = self.cell_studies[self.order]
-        kernel.fill_table(self.cells, self.order, self.bounds, self._first_rows, self._table)
+        self.shuffled = (self.cells, self.order, self.bounds, self._first_rows, self._table)
+        kernel.fill_table(*self.shuffled)
 
     def random_starts(self, pools: np.ndarray, lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Long windows start at a kept row, which saves work; the shuffle keeps them uniform."""
@@ -65,8 +66,7 @@ class Panel:
     def sums(self, rows: np.ndarray, pools: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The windows, added up by their `rows`."""
         out = np.zeros((rows[-1] + 1, self._table.shape[1]), dtype=np.float32)
-        windows = (rows, pools, starts, lengths)
-        kernel.add_windows(self.cells, self.order, self.bounds, self._first_rows, self._table, windows, out)
+        kernel.add_windows(self.shuffled, (rows, pools, starts, lengths), out)
         return np.maximum(out, 0, out=out)
 
     def rna(self, pools: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -160,7 +160,7 @@ def _choose_genes(
 
 def _shard_sizes(count: int, cells: int) -> list[int]:
     """Each shard reads its own cells, so it must be long enough to repay that. An even number suits most machines."""
-    shards = -(-count // int(np.clip(cells // 4, *SHARD_MIXTURES)))
+    shards = -(-count // int(np.clip(max(cells // 2, count // 32), *SHARD_MIXTURES)))
     shards += shards % 2 if count >= 1000 else 0
     return np.diff(np.arange(shards + 1) * count // shards).tolist()
 
@@ -179,7 +179,9 @@ def _tests(everything: Catalogue, held_out: list[str], mixer: Mixer) -> list[tup
     for number, (own, facts) in enumerate(tests):
         tester = Mixer(own, mixer.genes, TEST_RECIPE, min(mixer.capacity, TEST_CELLS if facts["held_out"] else 5000))
         shard = Shard(f"test-{number:05d}.tfrecord", tester, TEST_MIXTURES, (0, 1))
-        shards.append((shard, facts | {"file": shard.file, "count": shard.count}))
+        shards.append(
+            (shard, facts | {"cells": int(own.column("cells").sum()), "file": shard.file, "count": shard.count})
+        )
     return shards
 
 

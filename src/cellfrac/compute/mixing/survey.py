@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +16,11 @@ from cellfrac.storage.dataset import Species
 
 SURVEYED_CELLS = 30_000
 HALF_WEIGHT_CELLS = 100
-MARKER_FLOOR = 2e-5  # a share of RNA below which a gene counts as silent
+LEAST_FOLD = 1.7
+MOST_UNKNOWN = 0.2  # the share of types in which a marker may never have been measured
+MARKER_FLOOR = 1e-5  # a share of RNA below which a gene counts as silent
 # Genes whose level follows the protocol, the red cells left in a sample, or the donor's sex.
-UNRELIABLE = r"(?i)(MT-|MTRNR|RP[LS]\d+[AXYL]?\d?$|RPLP\d$|RPSA$|HB[ABDGM](\d|-.*)?$|IG[HKL][VCAGMDE]|MALAT1$|XIST$)"
+UNRELIABLE = r"(?i)(MT-|MTRNR|RP[LS]\d+[AXYL]?\d?$|RPLP\d$|RPSA\d?$|HB[ABDGM](\d|-.*)?$|IG[HKL][VCAGMDE]|MALAT1$|XIST$)"
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ def reliable_genes(names: pd.Index, species: Species) -> np.ndarray:
     return (coding | (coding.mean() < 0.2)) & ~np.asarray(names.str.match(UNRELIABLE))
 
 
+def filled(profiles: np.ndarray) -> np.ndarray:
+    """A gene that no study of a label measured is taken to be at its median level in the others."""
+    return np.where(np.isnan(profiles), np.ma.median(np.ma.masked_invalid(profiles), axis=0).filled(0), profiles)
+
+
 def choose_markers(catalogue: Catalogue, survey: Survey, types: np.ndarray, count: int) -> np.ndarray:
     """Positions of the genes that best tell each of `types` from the others in its tissues.
 
@@ -101,17 +109,25 @@ def choose_markers(catalogue: Catalogue, survey: Survey, types: np.ndarray, coun
     """
     cells = pd.DataFrame(catalogue.cell_counts()[:, types]).groupby([s.tissue for s in catalogue.studies]).sum()
     eligible = np.flatnonzero(reliable_genes(survey.genes, catalogue.species))
+    unknown = np.isnan(survey.profiles[np.ix_(types, eligible)]).mean(0)
+    eligible = eligible[unknown <= max(MOST_UNKNOWN, np.sort(unknown)[:count][-1])]
     levels = survey.profiles[np.ix_(types, eligible)]
-    # A gene that a rival's studies did not measure cannot be shown to be absent there.
-    rival_levels = np.where(np.isnan(levels), np.nan_to_num(np.fmax.reduce(levels)) / 4, levels) + MARKER_FLOOR
-    turn = np.full(len(eligible), np.inf)
+    rival_levels = filled(levels) + MARKER_FLOOR
+    turn = 1e9 - survey.detected[eligible]  # if markers run out, the genes found in most cells follow
     for counts in cells.to_numpy():
         present = np.flatnonzero(counts)
         well_known = np.flatnonzero(counts >= 20)
         field = well_known if len(well_known) > 2 else np.arange(len(types))
         for own in present:
-            rivals = rival_levels[field[field != own]]
-            level = np.nan_to_num(levels[own]) + MARKER_FLOOR
-            ranking = np.argsort(-(level / rivals.max(0)) * (level / rivals.mean(0)), kind="stable")
-            turn[ranking] = np.minimum(turn[ranking], np.arange(1, len(ranking) + 1) / counts[own] ** 0.4)
+            for ranking in _rankings(np.nan_to_num(levels[own]) + MARKER_FLOOR, rival_levels[field[field != own]]):
+                turn[ranking] = np.minimum(turn[ranking], np.arange(1, len(ranking) + 1) / np.sqrt(counts[own]))
     return np.sort(eligible[np.argsort(turn, kind="stable")[:count]])
+
+
+def _rankings(level: np.ndarray, rivals: np.ndarray) -> Iterator[np.ndarray]:
+    """A type's genes, best first: against all its rivals, and against the two most like it."""
+    ratios = np.log(level / rivals)
+    above_most = np.log(level / rivals.mean(0))
+    for ratio in (ratios.min(0), *ratios[np.argsort(np.abs(ratios).mean(1), kind="stable")[:2]]):
+        score = ratio + np.minimum(above_most, ratio)
+        yield np.argsort(-score, kind="stable")[: max(1, np.count_nonzero(ratio > np.log(LEAST_FOLD)))]
