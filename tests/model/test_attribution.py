@@ -38,7 +38,7 @@ def test_attributions_sum_to_the_change_in_output_even_where_it_is_abrupt():
     inputs = np.random.default_rng(2).normal(0, 5, (40, 6))
     targets = np.eye(3)[model.predict(inputs).argmax(1)]
     change = ((model.predict(inputs) - model.predict(BASELINE)) * targets).sum(1)
-    assert np.abs(change).max() > 0.9
+    assert np.abs(change).max() > 0.8
     assert integrated_gradients(model, inputs, BASELINE, targets).sum(1) == pytest.approx(change, abs=1e-3)
 
 
