@@ -101,7 +101,7 @@ def test_a_curator_corrects_cells_and_takes_it_back(store, tmp_path):
 def test_a_curator_names_clusters_and_the_page_follows(store, tmp_path):
     preprocess(store=store, studies="new")
     clusters = export_labels("new", clusters=True, store=store)
-    changed = import_labels("new", clusters.replace({"label": {"": "the fifth"}}), store=store)
+    changed = import_labels("new", clusters.replace({"label": {"": " the\u00a0fifth"}}), store=store)
     assert sorted(changed.index) == sorted(NEW.obs.index[160:])
     assert "the fifth" in save_qc_page("new", output=tmp_path / "new.html", store=store).read_text()
 

@@ -207,6 +207,8 @@ def _edited_rows(table: Any, study: str) -> tuple[str, pd.Series]:
         )
     if others := sorted(set(frame.get("study", ())) - {study, ""}):
         raise InputError(f"These labels were exported from {others[0]}, not {study}.")
+    for column in frame.columns.intersection(["label", "exported_label"]):
+        frame[column] = frame[column].str.split().str.join(" ")  # spreadsheets bring no-break spaces
     frame = frame.drop_duplicates([level, "label"])
     if len(twice := frame[level][frame[level].duplicated()]):
         raise InputError(f"The table gives {level} {twice.iloc[0]!r} two labels.")
