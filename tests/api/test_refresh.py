@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anndata
@@ -217,6 +218,14 @@ def test_a_folder_gives_only_what_is_new_or_changed(tmp_path):
     assert list(corpus_api.list_studies().index) == ["a", "b", "page"]
     with pytest.raises(InputError, match="neither a folder nor an archive"):
         api.refresh(sources="goe")
+
+
+def test_two_refreshes_at_once_fetch_each_file_once(archives):
+    with ThreadPoolExecutor(2) as pool:
+        both = list(pool.map(lambda _: api.refresh(sources=["atlas", "hca"], **STORE_ONLY), range(2)))
+    assert both[0].snapshot == both[1].snapshot
+    assert len(archives.downloads()) == len(set(archives.downloads())) == 3
+    assert list(corpus_api.list_studies().index) == ["atlas-E-MTAB-5061", "hca-zilionis"]
 
 
 def test_a_refresh_embeds_and_labels_before_its_snapshot(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ import pandas as pd
 
 from cellfrac.api.ingest import ingest
 from cellfrac.compute.qc import check_preset
-from cellfrac.errors import InputError
+from cellfrac.errors import InputError, NotFoundError
 from cellfrac.storage.corpus import Corpus, Query, Record
 from cellfrac.storage.corpus.draft import study_name
 from cellfrac.storage.corpus.export import write_h5ad
@@ -159,6 +159,8 @@ def export_cells(
 def verify_corpus(*, quick: bool = False, store: StoreLike = None) -> list[str]:
     """Read every study of the corpus and its snapshots against its checksums. Returns the problems found."""
     corpus = Corpus(open_store(store))
+    if not corpus.store.exists("corpus"):
+        raise NotFoundError(f"There is no corpus in {corpus.store.root}.")
     problems = find_problems(corpus, quick=quick)
     if not problems and (leftovers := corpus.history.leftovers()):
         log.info("%d unfinished writes do no harm; a refresh deletes them once they are a day old.", len(leftovers))

@@ -99,13 +99,20 @@ def refresh(
     """Fetch and store the studies that are new or changed, embed and label them, and take a snapshot."""
     from cellfrac.api import refresh as api
 
-    shared = {"sources": sources, "retry": retry, "store": store, **filters_of(context)}
+    shared: dict[str, Any] = {"sources": sources, "retry": retry, "store": store, **filters_of(context)}
     if dry_run:
         found = api.index_archives(**shared)
         _show_index(found, only_new=True)
     else:
-        steps = {"preprocess": preprocess, "transfer": transfer, "device": device, "scheduler": scheduler}
-        found = api.refresh(label_key=label_key, qc=qc, **shared | steps)
+        found = api.refresh(
+            label_key=label_key,
+            qc=qc,
+            preprocess=preprocess,
+            transfer=transfer,
+            device=device,
+            scheduler=scheduler,
+            **shared,
+        )
         say(_tally(found))
         say(f"The corpus is now snapshot {found.snapshot}." if found.snapshot else "The corpus is empty.")
     _conclude(found, output)

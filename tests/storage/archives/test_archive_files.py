@@ -133,6 +133,14 @@ def test_a_barcode_never_takes_the_label_of_another_sample(tmp_path):
     assert labels == ["T"] * 30 + [""] * 20 + ["B"] * 30 + [""] * 40
 
 
+def test_a_table_of_other_cells_that_shares_a_barcode_by_chance_is_not_joined(tmp_path):
+    ids = barcodes(40)
+    other = pd.DataFrame({"celltype": "neuron"}, [ids[0], *barcodes(39, seed=1)])
+    study = read(tmp_path, triplet(cells(ids, 1)) | {"metadata.csv": other.to_csv().encode()})
+    assert study.obs["label"].isna().all()
+    assert "metadata.csv does not list these cells." in study.notes
+
+
 def test_a_file_for_each_cell_makes_one_study(tmp_path):
     table = cells([f"GSM{number}_cell" for number in range(100, 125)], 1).to_df()
     study = read(

@@ -37,11 +37,7 @@ def read_sample_facts(paths: Iterable[Path]) -> dict[str, dict[str, str]]:
                 name, _, text = f"{prefix}{value}".partition(":")
                 stated.setdefault(sample, {})[name.strip().lower()] = text.strip()
     return {
-        sample: {
-            fact: text
-            for fact, names in _SAMPLE_FACTS.items()
-            if (text := next(filter(None, map(facts.get, names)), None))
-        }
+        sample: {fact: facts[name] for fact, names in _SAMPLE_FACTS.items() for name in names[::-1] if facts.get(name)}
         for sample, facts in stated.items()
     }
 
@@ -57,10 +53,14 @@ def with_tables(
         if matrix not in owners and (len(owners) <= 1 or sample_accession(name)):
             continue
         try:
-            obs = with_metadata(obs, _rows_of_sample(tables[name], obs.index, matrix), matrix)[0]
+            rows = _rows_of_sample(tables[name], obs.index, matrix)
+            joined = with_metadata(obs, rows.assign(_listed=1.0), matrix)[0]
         except InputError:
             continue
-        used.add(name)
+        # Any two 10x runs share a few barcodes by chance.
+        if joined.pop("_listed").count() >= min(len(obs), len(rows)) / 2:
+            obs = joined
+            used.add(name)
     return obs, used
 
 
@@ -83,8 +83,10 @@ def _rows_of_sample(table: pd.DataFrame, cells: pd.Index, matrix: str) -> pd.Dat
     return table[marks == chosen[0]]
 
 
-def with_labels_and_donors(obs: pd.DataFrame, entry: Entry, label_key: str | None, sample: str) -> pd.DataFrame:
-    """`obs` with `label` and `donor`, and `tissue` and `disease` where the archive's columns say them."""
+def with_labels_and_donors(
+    obs: pd.DataFrame, entry: Entry, label_key: str | None, sample: str
+) -> tuple[pd.DataFrame, str | None]:
+    """`obs` with `label`, `donor` and any stated `tissue` and `disease`, and the column that gave the labels."""
 
     def stated(fact: str) -> list[str]:
         return [name for name in entry.columns.get(fact, ()) if name in obs and obs[name].notna().any()]
@@ -98,14 +100,15 @@ def with_labels_and_donors(obs: pd.DataFrame, entry: Entry, label_key: str | Non
     column = next((name for name in candidates if name in obs and _holds_names(obs[name])), None)
     labels = obs[column].astype(object) if column else pd.Series(None, obs.index, object)
     labels = labels.map(entry.long_labels).fillna(labels) if entry.long_labels else labels
-    return with_labels(
+    labelled, _ = with_labels(
         obs.assign(label=labels),
         label_key="label",
         donor_key=next(iter(stated("donor")), None),
         required=False,
         study=sample,
         place=sample,
-    )[0]
+    )
+    return labelled, column
 
 
 def _holds_names(column: pd.Series) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -59,7 +60,8 @@ def _extract(
     matrices = [sample.matrix for sample in samples]
     others = [name for name in paths if role_of(name) in ("container", "matrix market") and name not in matrices]
     notes += [f"{name} was taken for another form of the same cells, and not read." for name in others]
-    parts, unused = [], set(tables)
+    parts: list[Dataset] = []
+    unused, label_columns = set(tables), set()
     for number, sample in enumerate(samples):
         folder = scratch / f"sample{number + 1}"
         part = _read(sample, paths, folder, entry)
@@ -74,13 +76,16 @@ def _extract(
         facts = sample_facts.get(sample_accession(sample.matrix) or "", _shared_facts(sample_facts))
         name = (sample.name if len(samples) > 1 else "") or entry.name
         obs = obs.assign(**{fact: text for fact, text in facts.items() if fact not in obs and fact != "donor"})
-        obs = cell_tables.with_labels_and_donors(obs, entry, label_key, facts.get("donor", name))
+        obs, column = cell_tables.with_labels_and_donors(obs, entry, label_key, facts.get("donor", name))
+        label_columns |= {column} - {None}
         unused -= used
-        parts.append(replace(part, name=name, obs=obs))
+        read_as = tuple(re.sub(r"labels are from the column .*?; ", "", note) for note in part.notes)
+        parts.append(replace(part, name=name, obs=obs, notes=read_as))
         if len(samples) == 1:
             break
         parts[-1] = _spilled(parts[-1], folder)
-    notes += [f"{name} lists none of the cells." for name in sorted(unused)]
+    notes += sorted(f"Labels are from the column {column!r}." for column in label_columns)
+    notes += [f"{name} does not list these cells." for name in sorted(unused)]
     study = _joined(_fit_together(parts, entry, organisms, notes))
     stated = {"tissue": ", ".join(entry.tissues), "disease": ", ".join(entry.diseases), **entry.info}
     if entry.archive != "local":

@@ -133,6 +133,9 @@ class Http:
             if start > _size(partial):
                 partial.unlink(missing_ok=True)
                 raise ArchiveError(f"{file.name} was resumed at the wrong place.")
+            # A short reply is read all the same, since it may be an error page.
+            if total and total > MEBIBYTE and file.size not in (None, total):
+                raise ArchiveError(f"{file.name} has {total:,} bytes, not the {file.size:,} that are listed.")
             _check_room(file.name, total or 0, start, partial.parent, max_bytes)
             with partial.open("r+b" if start else "wb") as output:
                 output.truncate(start)

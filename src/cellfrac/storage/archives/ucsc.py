@@ -36,7 +36,8 @@ def complete(http: Http, entry: Entry) -> Entry:
         stated |= {"features.tsv.gz": None, "barcodes.tsv.gz": None}
     # A field's `name` has lost its punctuation; `label` is the column's name in the table.
     chosen = dataset.get("labelField") or dataset.get("clusterField")
-    field = next((one for one in dataset.get("metaFields", []) if chosen in (one["name"], one["label"])), {})
+    fields = (one for one in dataset.get("metaFields", []) if chosen in (one["name"], one["label"]))
+    field: dict[str, Any] = next(fields, {})
     short = [value for value, _ in field.get("valCounts", [])]
     return replace(
         entry,

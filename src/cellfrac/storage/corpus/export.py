@@ -51,8 +51,8 @@ def write_h5ad(studies: Sequence[Dataset], path: Path, *, genes: str, facts: dic
         for study in track(studies, "Exporting"):
             places = measured.index.get_indexer(study.genes)
             kept = np.flatnonzero(places >= 0)
-            for _, block in study.blocks():
-                block = block[:, kept]
+            for _, values in study.blocks():
+                block = csr_matrix(values)[:, kept]
                 block = csr_matrix(
                     (block.data, places[kept][block.indices], block.indptr), (block.shape[0], len(measured))
                 )

@@ -113,7 +113,7 @@ class Query:
 def _values(record: Record, field: str) -> list[str]:
     if field in FACETS:
         return record.facets[field]
-    return {"type": list(record.labels), "species": [record.species], "study": [record.name]}[field]
+    return list(record.labels) if field == "type" else [record.name if field == "study" else record.species]
 
 
 def _matches(record: Record, field: str, wanted: str) -> list[str]:
