@@ -9,7 +9,7 @@ import numpy as np
 from cellfrac.compute.backend import module_of
 from cellfrac.compute.least_squares import non_negative, normal_equations
 
-STEPS = 10
+STEPS = 9
 DAMPING = 0.7
 DEGREES_OF_FREEDOM = 4
 STARTING_SCATTER = 0.5
