@@ -20,6 +20,7 @@ from cellfrac.storage.corpus import tables
 from cellfrac.storage.corpus.catalog import Record
 from cellfrac.storage.corpus.matrix import TILE, cell_checksums, gene_dtype, write_matrix
 from cellfrac.storage.dataset import Dataset, Matrix
+from cellfrac.storage.readers.many import numbered
 from cellfrac.storage.store import Store
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ class Draft:
     def _cell_table(self, columns: Mapping[str, Any]) -> pd.DataFrame:
         obs = self.dataset.obs
         ours = {
-            "cell": _unique_ids(obs.index),
+            "cell": numbered(obs.index.astype(str)).to_numpy(object),
             "author_label": self.labels,
             "donor": tables.as_categories(obs["donor"]),
             **columns,
@@ -170,12 +171,3 @@ class Draft:
                     filled = 0
         if filled:
             yield buffer["gene"][:filled].copy(), buffer["value"][:filled].copy()
-
-
-def _unique_ids(ids: pd.Index) -> np.ndarray:
-    """Samples of one study often share barcodes; later ones gain a number."""
-    names = pd.Series(ids.astype(str), dtype=object)
-    while not names.is_unique:
-        repeat = names.groupby(names).cumcount()
-        names = names.where(repeat == 0, names + "." + repeat.astype(str))
-    return names.to_numpy()
