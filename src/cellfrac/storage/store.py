@@ -59,7 +59,7 @@ class Store:
         """Readers see the old content or the new, never a part."""
         if self.is_local:
             with atomic_path(self.url(key)) as draft:
-                draft.write_bytes(data)
+                _write_through(draft, data)
         else:
             self.fs.pipe_file(self.url(key), data)
 
@@ -71,7 +71,7 @@ class Store:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
                     draft = Path(scratch) / target.name
-                    draft.write_bytes(data)
+                    _write_through(draft, data)
                     target.hardlink_to(draft)
             else:
                 self.fs.pipe_file(self.url(key), data, mode="create")
@@ -90,6 +90,14 @@ class Store:
             self.fs.rm(self.url(key), recursive=True)
 
 
+def _write_through(path: Path, data: bytes) -> None:
+    """On the disk before it gets its name, so that a power cut leaves no empty record."""
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 StoreLike = str | Path | Store | None
 
 
@@ -99,13 +107,26 @@ def open_store(location: StoreLike = None) -> Store:
         return location
     text = str(location or os.environ.get("CELLFRAC_STORE") or platformdirs.user_data_path("cellfrac"))
     if text.startswith("s3://"):
-        return Store(text.rstrip("/"))
+        return _reachable(Store(text.rstrip("/")))
     if "://" in text:
         raise InputError(f"A store is a folder or an s3:// URL, not {text!r}.")
     folder = Path(text).expanduser().resolve()
     if folder.is_file():
         raise InputError(f"{folder} is a file; a store is a folder.")
     return Store(str(folder))
+
+
+def _reachable(store: Store) -> Store:
+    from botocore.exceptions import BotoCoreError
+
+    bucket = store.root.removeprefix("s3://").split("/")[0]
+    try:
+        store.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=store.root.partition(f"//{bucket}/")[2], MaxKeys=1)
+    except (BotoCoreError, OSError) as error:
+        raise InputError(
+            f"Cannot open the store {store.root}: {error}. Check the bucket, and AWS_ENDPOINT_URL and the credentials."
+        ) from error
+    return store
 
 
 def checked_name(name: str, what: str) -> str:
