@@ -50,6 +50,9 @@ def test_a_dropped_table_gives_fractions_a_report_and_downloads(page, serve, sto
     playwright.expect(rows.locator("th")).to_have_text(list(table.columns))
     assert rows.first.locator(".share").all_inner_texts() == [f"{share:.1%}" for share in expected.iloc[0]]
     playwright.expect(page.frame_locator("#report").locator("img").first).to_be_visible()
+    report = page.frame_locator("#report")
+    report.get_by_role("link", name="Methods").click()
+    playwright.expect(report.get_by_role("heading", name="Methods")).to_be_in_viewport()
     with page.expect_download() as download:
         page.get_by_role("button", name="Download the fractions").click()
     np.testing.assert_allclose(pd.read_csv(download.value.path(), sep="\t", index_col=0), expected, atol=1e-4)

@@ -6,9 +6,9 @@ import copy
 import logging
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,11 @@ from cellfrac.compute.tasks import as_finished, share
 from cellfrac.deconv import runner
 from cellfrac.deconv.contract import Estimate, Solver
 from cellfrac.progress import track
+from cellfrac.storage import files
 from cellfrac.storage.checkpoints import Checkpoints
-from cellfrac.storage.dataset import Dataset, Matrix, RowSource
+from cellfrac.storage.dataset import Dataset, RowSource
 from cellfrac.storage.readers.converted import Converted
+from cellfrac.storage.readers.sources import OnDisk
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,26 +41,33 @@ class _Work:
     solver: Solver
     genes: pd.Index
     block_rows: int
-    source: RowSource | None
-    _by_thread: dict[int, RowSource] = field(default_factory=dict)
+    source: Converted | None
+    _by_thread: dict[int, Any] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_thread": {}}
 
-    def read(self, rows: slice) -> Matrix:
+    def read(self, source: Converted, rows: slice) -> RowSource:
         # An open file serves one reader at a time, so each thread opens its own.
         thread = threading.get_ident()
         if thread not in self._by_thread:
-            self._by_thread[thread] = copy.deepcopy(self.source)  # type: ignore[arg-type]
-        return self._by_thread[thread][rows]
+            self._by_thread[thread] = copy.deepcopy(source.source)
+        file = self._by_thread[thread]
+        # Slicing and conversion both copy, so they wait for the blocks, which are far smaller than a band.
+        with files.explained(file.place):
+            return replace(source, source=file.read(rows.start, rows.stop))
+
+
+def _file_of(mixtures: Dataset) -> OnDisk | None:
+    source = mixtures.source.source if isinstance(mixtures.source, Converted) else None
+    return source if isinstance(source, OnDisk) else None
 
 
 def chunk_edges(mixtures: Dataset, size: int | None) -> list[int]:
     """Chunks follow the file's own bands where it has any, since part of a band costs as much to read as all."""
-    if size is None and isinstance(mixtures.source, Converted):
-        bands = getattr(mixtures.source.source, "edges", None)
-        if bands is not None:
-            return bands.tolist()
+    file = _file_of(mixtures)
+    if size is None and file is not None and file.edges is not None:
+        return file.edges.tolist()
     size = size or min(mixtures.block_rows, LARGEST_CHUNK, max(SMALLEST_CHUNK, len(mixtures) // FEWEST_CHUNKS))
     return [*range(0, len(mixtures), size), len(mixtures)]
 
@@ -72,12 +81,15 @@ def solve_in_chunks(
     if done:
         log.info(f"Resuming: {len(done):,} of {len(chunks):,} chunks are already solved.")
     todo = [name for name in chunks if name not in done]
-    on_disk = isinstance(mixtures.source, Converted)
-    work = share(client, _Work(solver, mixtures.genes, mixtures.block_rows, mixtures.source if on_disk else None))
+    if on_disk := _file_of(mixtures):
+        # Workers read for themselves, and this copy may hold a band of several hundred megabytes.
+        on_disk.close()
+    source = cast("Converted", mixtures.source) if on_disk else None
+    work = share(client, _Work(solver, mixtures.genes, mixtures.block_rows, source))
 
     def calls() -> Iterator[tuple[str, tuple[Any, ...]]]:
         for name in todo:
-            yield name, (work, chunks[name] if on_disk else mixtures.source[chunks[name]])
+            yield name, (work, chunks[name], None if on_disk else mixtures.source[chunks[name]])
 
     for name, estimate in track(as_finished(client, _solve_chunk, calls()), "Solving chunks", len(todo)):
         kept.write(name, *_pack(estimate))
@@ -85,9 +97,9 @@ def solve_in_chunks(
     return [done[name] for name in chunks]
 
 
-def _solve_chunk(work: _Work, rows: slice | Matrix) -> Estimate:
-    chunk = work.read(rows) if isinstance(rows, slice) else rows
-    blocks = (chunk[start : start + work.block_rows] for start in range(0, chunk.shape[0], work.block_rows))
+def _solve_chunk(work: _Work, rows: slice, sent: Any) -> Estimate:
+    chunk = sent if work.source is None else work.read(work.source, rows)
+    blocks = (chunk[start : start + work.block_rows] for start in range(0, rows.stop - rows.start, work.block_rows))
     return runner.concatenate([runner.solve_block(work.solver, block, work.genes) for block in blocks])
 
 

@@ -148,9 +148,17 @@ async function download({ target }) {
   URL.revokeObjectURL(href);
 }
 
-function fitReport() {
-  const frame = byId("report");
-  frame.style.height = `${frame.contentDocument.documentElement.offsetHeight + 24}px`;
+function fitReport({ target: frame }) {
+  const report = frame.contentDocument;
+  const fit = () => (frame.style.height = `${report.documentElement.offsetHeight + 24}px`);
+  new ResizeObserver(() => requestAnimationFrame(fit)).observe(report.documentElement);
+  // In a frame with no address of its own, a link to a heading would load this page there.
+  report.onclick = (event) => {
+    const link = event.target.closest("a[href^='#']");
+    if (!link) return;
+    event.preventDefault();
+    report.getElementById(link.getAttribute("href").slice(1))?.scrollIntoView();
+  };
 }
 
 byId("sign-in").onsubmit = reporting(() => {
@@ -159,7 +167,7 @@ byId("sign-in").onsubmit = reporting(() => {
 });
 byId("ask").onsubmit = reporting(() => working(submit));
 byId("cancel").onclick = reporting(() => call(`v1/jobs/${currentJob()}/cancel`, { method: "POST" }));
-byId("report").onload = window.onresize = fitReport;
+byId("report").onload = fitReport;
 for (const button of document.querySelectorAll("[data-file]")) button.onclick = reporting(download);
 
 document.ondragover = (event) => {
