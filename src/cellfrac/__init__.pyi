@@ -18,12 +18,14 @@ from .api.curation import export_labels as export_labels
 from .api.curation import import_labels as import_labels
 from .api.curation import transfer_labels as transfer_labels
 from .api.deconvolve import deconvolve as deconvolve
+from .api.deconvolve import pose as pose
 from .api.evaluate import evaluate as evaluate
 from .api.explain import explain as explain
 from .api.expression import expression as expression
 from .api.methods import list_methods as list_methods
 from .api.methods import list_scalings as list_scalings
 from .api.mix import mix as mix
+from .api.models import freeze_test_set as freeze_test_set
 from .api.models import list_models as list_models
 from .api.models import promote_model as promote_model
 from .api.models import show_model as show_model
@@ -31,6 +33,7 @@ from .api.models import sum_up_ontology as sum_up_ontology
 from .api.models import undo_promotion as undo_promotion
 from .api.preprocess import preprocess as preprocess
 from .api.preprocess import read_embedding as read_embedding
+from .api.preprocess import save_qc_page as save_qc_page
 from .api.reference import build_reference as build_reference
 from .api.reference import list_references as list_references
 from .api.reference import load_reference as load_reference
@@ -48,6 +51,9 @@ from .errors import CellfracError as CellfracError
 from .errors import InputError as InputError
 from .flows.demo import demo as demo
 from .flows.schedule import schedule as schedule
+from .model.registry import load_model as load_model
 from .service.app import serve as serve
+from .storage.labels import harmonise as harmonise
+from .storage.read import read_dataset as read_dataset
 
 __version__: str
