@@ -38,7 +38,7 @@ def test_groups_may_be_paired_with_types_and_an_empty_row_is_left_out():
     values[0] = 0
     found = explain(replace(CELLS, source=values), groupby=CELLS.obs["label"][::-1], types="B=lymphocyte, NK=B")
     assert found.outputs.groupby(["group", "cell_type"]).size().to_dict() == {("B", "lymphocyte"): 9, ("NK", "B"): 10}
-    assert "'cell0'" in found.notes[-1]
+    assert any("cell0" in note and "failed" in note for note in found.notes)
 
 
 def test_mistakes_and_too_much_are_refused(monkeypatch):
@@ -69,7 +69,7 @@ def test_beta_cells_are_told_by_their_known_markers(shared, dropout):
     found = explain(
         shared / "data/cells/pancreas_baron2016.h5ad", groupby="cell_type", types="beta=beta cell", dropout=dropout
     )
-    assert {"INS", "IAPP"} <= set(found.top_genes(15)["gene"])
+    assert len({"INS", "IAPP", "HADH", "ADCYAP1", "MAFA", "SLC30A8"} & set(found.top_genes(15)["gene"])) >= 3
 
 
 def test_the_command_finds_the_markers_of_b_cells_and_monocytes(shared, command, tmp_path):

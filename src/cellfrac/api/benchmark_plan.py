@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from cellfrac.deconv import designs
-from cellfrac.deconv.designs import SWEEP_LEVELS, Case
+from cellfrac.deconv.designs import SWEEP_LEVELS, Case, Grid
 from cellfrac.deconv.reference import Reference
 from cellfrac.errors import InputError, LimitError
 from cellfrac.storage.dataset import Dataset
@@ -82,7 +82,7 @@ class Plan:
                 mixed, kept = designs.halves(study, self.seed)
                 yield Round([kept], partial(self._mixed, mixed, wanted))
             if self.grid is not None:
-                yield from self._gridded(study, designs.Grid.over(study, self.grid))
+                yield from self._gridded(study, Grid.over(study, self.grid))
 
     def _against(self, sources: list[Any], cases: Callable[[Reference], list[Case]]) -> Iterator[Round]:
         if not self.each_reference or len(sources) < 2:
@@ -103,7 +103,7 @@ class Plan:
                 cases.append(pool.mix(design, name, samples=self.samples, cells=self.cells, seed=self.seed))
         return cases
 
-    def _gridded(self, slide: Dataset, grid: designs.Grid) -> Iterator[Round]:
+    def _gridded(self, slide: Dataset, grid: Grid) -> Iterator[Round]:
         sources = self.references
         if not sources:
             slide, kept = designs.divide(slide, grid.on_black)

@@ -11,9 +11,10 @@ import pandas as pd
 
 from cellfrac.api.deconvolve import split_types
 from cellfrac.api.groups import column_of
+from cellfrac.deconv import runner
 from cellfrac.deconv.contract import Problem
 from cellfrac.deconv.explanation import Explanation
-from cellfrac.deconv.runner import grouping, problem_facts
+from cellfrac.deconv.registry import MODEL_DEFAULT, get_method
 from cellfrac.deconv.screening import faults
 from cellfrac.errors import InputError, LimitError
 from cellfrac.model.attribution import integrated_gradients
@@ -71,9 +72,8 @@ def explain(
         data, groups = data.take(np.flatnonzero(draw)), groups[draw]
     _check_size(len(data), network)
     inputs, baseline, genes, sound = _inputs(network, data)
-    notes = [*data.notes]
-    if not sound.all():
-        notes.append(f"{(~sound).sum():,} rows are empty or hold bad values, such as {groups.index[~sound][0]!r}.")
+    problem = Problem(data, model=model, store=store, seed=seed)
+    notes = [*data.notes, *runner.solve(get_method(MODEL_DEFAULT), problem).verdicts()]
     groups = groups[sound]
     shares = pd.DataFrame(network.predict(inputs), groups.index, list(network.terms))
     pairs = _pairs(shares, groups, types, by_group=groupby is not None)
@@ -96,7 +96,7 @@ def explain(
     }
     for note in notes:
         log.info(note)
-    provenance = problem_facts(Problem(data, seed=seed)) | {
+    provenance = runner.problem_facts(problem) | {
         "model": network.id,
         "path": "with dropout" if dropout else "straight",
     }
@@ -140,4 +140,4 @@ def _pairs(shares: pd.DataFrame, groups: pd.Series, types: Any, *, by_group: boo
 
 def _below(model: Model, name: str, *, exactly: bool) -> np.ndarray:
     """1 for each of the model's types that the name stands for."""
-    return np.array(list(model.terms)) == name if exactly else grouping(model.terms, [name])[1][:, 0]
+    return np.array(list(model.terms)) == name if exactly else runner.grouping(model.terms, [name])[1][:, 0]

@@ -137,9 +137,8 @@ def _examples(
     rows = np.flatnonzero(places <= min(CELLS_OF_A_TYPE, MOST_CELLS // count))
     genes, types = reference.genes.get_indexer(basis.genes[markers]), all_types[rows]
     studies = reference.group_studies[reference.cell_groups[rows]]
-    factors = np.float32(
-        [molecule_factors(basis.genes[markers], reference.species, u) for u in reference.studies["units"]]
-    )
+    names, units = basis.genes[markers], reference.studies["units"]
+    factors = np.array([molecule_factors(names, reference.species, own) for own in units], np.float32)
     values, measured = (
         reference.cells[rows][:, genes].toarray() * factors[studies],
         reference.measured[:, genes][studies],
