@@ -86,7 +86,8 @@ def test_the_starter_on_real_blood(shared):
 
 
 @pytest.mark.parametrize(
-    ("cohort", "least", "most"), [("hoang2019", 0.9, 1), ("nance2014", 0.9, 1), ("fadista2014", 0, 0.05)]
+    ("cohort", "least", "most"),
+    [("hoang2019", 0.9, 1), ("nance2014", 0.9, 1), ("beckerman2017", 0.9, 1), ("fadista2014", 0, 0.05)],
 )
 def test_the_starter_knows_what_it_does_not_know(shared, cohort, least, most):
     samples = cellfrac.deconvolve(shared / "data" / "cohorts" / cohort / "expression.tsv.gz").samples

@@ -30,7 +30,8 @@ def log_uniform(low: float, high: float, size: int | tuple[int, ...], rng: np.ra
 def draw_uniformly(recipe: Recipe, available: np.ndarray, count: int, rng: np.random.Generator) -> Draw:
     """UniCell's draw. A type gives at most the `available` cells that the corpus has of it."""
     cells = rng.integers(*recipe.cells, count, endpoint=True)
-    types = rng.integers(*np.minimum(recipe.types, len(available)), (count, 1), endpoint=True)
+    fewest, most = (min(number, len(available)) for number in recipe.types)
+    types = rng.integers(fewest, most, (count, 1), endpoint=True)
     chosen = rng.permuted(np.tile(np.arange(len(available)), (count, 1)), axis=1) < types
     ratios = (1 - rng.random(chosen.shape)) * chosen
     lengths = np.minimum(rng.multinomial(cells, ratios / ratios.sum(1, keepdims=True)), available)

@@ -129,7 +129,8 @@ def write_mixtures(
     lacking = _lacking(place, plan.facts)
     if done := len(plan.shards) - len(lacking):
         log.info(f"Resuming: {done} of {len(plan.shards)} shards are there already.")
-    if place.is_local and (needed := sum(map(_files(plan.facts).get, lacking))) > shutil.disk_usage(place.root).free:
+    sizes = _files(plan.facts)
+    if place.is_local and (needed := sum(sizes[file] for file in lacking)) > shutil.disk_usage(place.root).free:
         raise LimitError(f"These mixtures need {needed / 1e9:,.1f} GB, more than is free at {place.root}.")
     if lacking:
         _run([shard for shard in plan.shards if shard.file in lacking], place, scheduler, workers)

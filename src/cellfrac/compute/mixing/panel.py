@@ -29,7 +29,7 @@ class Panel:
         for measured, own in zip(self.measured, columns, strict=True):
             measured[own[own >= 0]] = True
         quotas = _quotas(catalogue, capacity, rng)
-        rows = {g: catalogue.groups[g].sample(quotas[g], rng) for g in np.flatnonzero(quotas)}
+        rows = {g: catalogue.groups[g].sample(quotas[g], rng) for g in np.flatnonzero(quotas).tolist()}
         self.cells, self.totals = _load(catalogue, rows, columns, recipe.normalise_cells)
 
         group = np.repeat(list(rows), [len(found) for found in rows.values()])

@@ -66,7 +66,7 @@ def make_plan(
             f"Mixing needs two cell types with {hierarchy.FEWEST_CELLS} labelled cells each; these studies have "
             f"{len(types)}. Add labelled studies with `cellfrac corpus add`."
         )
-    usable = hierarchy.covered(everything.terms, types).any(1)
+    usable = hierarchy.covered(everything.terms, types).sum(1) > 0
     if rare := [name for name, kept, found in zip(everything.terms, usable, cells, strict=True) if found and not kept]:
         log.info(f"Left out, with under {hierarchy.FEWEST_CELLS} cells each: {', '.join(rare)}.")
     everything = replace(everything, groups=[group for group in everything.groups if usable[group.label]])

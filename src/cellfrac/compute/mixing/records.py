@@ -69,7 +69,7 @@ def write_records(path: Path, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -
             records[EXPRESSION], records[SHARES] = expression, shares
             raw = records.view(np.uint8).reshape(len(records), -1)
             records["checksum"] = [_checksum(record[12:-4].tobytes()) for record in raw]
-            file.write(raw)
+            file.write(raw.data)
 
 
 def read_records(file: BinaryIO, genes: int, labels: int, count: int = -1) -> tuple[np.ndarray, np.ndarray]:

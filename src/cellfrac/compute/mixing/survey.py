@@ -31,9 +31,9 @@ class Survey:
     detected: np.ndarray  # the share of cells in which each gene is found
 
 
-def evidence(cells: np.ndarray) -> np.ndarray:
+def evidence(cells: np.ndarray | int) -> np.ndarray:
     """A group's weight. It levels off, so that a large study does not drown the others."""
-    return cells / (cells + HALF_WEIGHT_CELLS)
+    return np.divide(cells, cells + HALF_WEIGHT_CELLS)
 
 
 def take_survey(catalogue: Catalogue, seed: int) -> Survey:
@@ -84,10 +84,10 @@ def _rna_per_cell(catalogue: Catalogue, totals: np.ndarray) -> np.ndarray:
     usable = np.array([s.counts_molecules for s in catalogue.studies])[study] & (totals > 0)
     weight, logs = evidence(catalogue.column("cells")) * usable, np.log(np.maximum(totals, 1e-9))
     size = np.zeros(len(catalogue.terms))
+    certainty = np.bincount(label, weight, len(size)) + 0.005
     for _ in range(200):
         depth = np.bincount(study, weight * (logs - size[label])) / (np.bincount(study, weight) + 1e-9)
-        size = np.bincount(label, weight * (logs - depth[study]), len(size))
-        size /= np.bincount(label, weight, len(size)) + 0.005
+        size = np.bincount(label, weight * (logs - depth[study]), len(size)) / certainty
     return np.exp(size)
 
 

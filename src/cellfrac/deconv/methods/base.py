@@ -16,7 +16,6 @@ from cellfrac.model.trained import Model
 from cellfrac.storage.dataset import Matrix
 
 MOST_UNEXPLAINED = 0.2
-MOST_FOREIGN = 0.3
 
 
 @dataclass(frozen=True)
@@ -35,14 +34,12 @@ class _Base:
         cells /= cells.sum(1, keepdims=True)
         unexplained = self.familiarity.unexplained(block, rna)
         foreign = np.maximum(1 - (rna @ np.array(list(self.tissues.values())).T).max(1), 0)
-        known = ", ".join(self.tissues)
+        strange = unexplained + (1 - unexplained) * foreign
         reasons = np.full(len(rna), "", dtype=object)
-        for row in np.flatnonzero(foreign > MOST_FOREIGN):
+        for row in np.flatnonzero(strange > MOST_UNEXPLAINED):
             reasons[row] = (
-                f"{foreign[row]:.0%} of the RNA is of types outside the tissues that the model knows ({known})"
+                f"{strange[row]:.0%} of the RNA fits no tissue that the model knows ({', '.join(self.tissues)})"
             )
-        for row in np.flatnonzero(unexplained > MOST_UNEXPLAINED):
-            reasons[row] = f"{unexplained[row]:.0%} of the RNA fits none of the model's types; it knows {known}"
         figures = {"unexplained": unexplained, "outside_known_tissue": foreign}
         origins = np.array([facts["origin"] for facts in self.model.card["types"].values()])
         if len(set(origins)) > 1:
