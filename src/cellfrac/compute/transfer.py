@@ -11,6 +11,7 @@ from cellfrac.compute.least_squares import non_negative, normal_equations
 NMF_STEPS = 60
 GRAM_VALUES = 2_000_000
 PENALTY = 0.02  # nu-SVR's C, for components whose typical spread is 1
+COMPONENTS_AT_FULL_PENALTY = 36  # with more, C falls: the fit is as good, and converges several times sooner
 
 
 def fit_parts(features: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -50,11 +51,12 @@ def bagged_svr(
 
     centre, unit = components.mean(0), components.std(0).mean()
     standard = (components - centre) / unit
+    penalty = PENALTY * min(1, COMPONENTS_AT_FULL_PENALTY / components.shape[1]) ** 2
     weights, intercepts = [], []
     for rows in bags:
         chosen = standard[rows]
         kernel = chosen @ chosen.T
-        fits = [NuSVR(kernel="precomputed", C=PENALTY, tol=1e-2).fit(kernel, target) for target in targets[rows].T]
+        fits = [NuSVR(kernel="precomputed", C=penalty, tol=1e-2).fit(kernel, target) for target in targets[rows].T]
         weights.append([fit.dual_coef_[0] @ chosen[fit.support_] for fit in fits])
         intercepts.append([fit.intercept_[0] for fit in fits])
     mean = np.mean(weights, axis=0).T / unit
