@@ -1,3 +1,4 @@
+import gc
 import gzip
 import io
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from cellfrac.api.models import promote_model, undo_promotion
 from cellfrac.api.reference import build_reference
 from cellfrac.deconv import runner
 from cellfrac.model import registry
+from cellfrac.service.uploads import UPLOADS_BETWEEN_COLLECTIONS
 from tests import synthetic
 
 
@@ -156,3 +158,19 @@ def test_a_file_in_the_working_folder_is_not_a_reference(serve, table, tmp_path,
     monkeypatch.chdir(tmp_path)
     synthetic.profiles().to_csv("private.csv")
     assert ask(serve(), table, reference="private.csv").status_code == 404
+
+
+def test_uploads_gene_names_do_not_pile_up(serve, table):
+    def held():
+        return sum(type(one) is pd.Index and len(one) == len(table) for one in gc.get_objects())
+
+    client, counts = serve(), []
+    gc.disable()
+    try:
+        for _ in range(3):
+            for _ in range(UPLOADS_BETWEEN_COLLECTIONS):
+                ask(client, table)
+            counts.append(held())
+    finally:
+        gc.enable()
+    assert counts[2] - counts[1] < UPLOADS_BETWEEN_COLLECTIONS / 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -135,6 +136,8 @@ def _read_group(
         gene_lists[key] = genes
         facts = {name: getattr(data, name) for name in ("units", "kind", "species", "notes")}
         summaries.append({"samples": data.obs.index.tolist(), "genes": key, **facts})
+    # pandas leaves each file's gene names in a cycle: megabytes, in too few objects to wake the collector.
+    gc.collect()
     return summaries, values, gene_lists
 
 

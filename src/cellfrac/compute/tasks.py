@@ -30,7 +30,8 @@ def as_finished(
     """Each call's key and result. `calls` is drawn on only as workers come free, so it may hold large arguments."""
     from distributed import KilledWorker, as_completed
 
-    waiting, keys, running = iter(calls), {}, as_completed(loop=client.loop)
+    waiting, running = iter(calls), as_completed(loop=client.loop)
+    keys: dict[str, Key] = {}
 
     def top_up() -> None:
         # Counted anew each time, since workers join and leave.

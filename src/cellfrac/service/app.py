@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import socket
@@ -82,8 +83,11 @@ def _add_upkeep(app: FastAPI, service: Service, bearer: list[Any]) -> None:
         """Figures for Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for path, name in {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}.items():
-        app.add_route(path, lambda _, name=name: FileResponse(PAGE / name), name="page", include_in_schema=False)
+    def page(request: Request) -> Response:
+        return FileResponse(PAGE / (request.scope["path"].rpartition("/")[2] or "index.html"))
+
+    for path in ("/", "/page.js", "/page.css"):
+        app.add_route(path, page, include_in_schema=False)
 
 
 def _add_refusals(app: FastAPI, service: Service) -> None:
@@ -123,6 +127,8 @@ def serve(*, store: StoreLike = None, host: str = "127.0.0.1", port: int = 8000,
     shown = f"[{host}]" if ":" in host else host
     log.info(f"Serving {open_store(store).root} at http://{shown}:{listener.getsockname()[1]}")
     config = uvicorn.Config(app, log_level="warning", ws="none", server_header=False, timeout_graceful_shutdown=20)
+    # What is loaded by now stays for good, and leaving it out makes collections quick.
+    gc.freeze()
     # Requests already fill the cores.
     with listener, threadpool_limits(1):
         uvicorn.Server(config).run([listener])

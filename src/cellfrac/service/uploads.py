@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import itertools
 import re
 import shutil
 import tempfile
@@ -14,6 +16,9 @@ from fastapi import UploadFile
 
 from cellfrac.errors import InputError
 from cellfrac.storage import files
+
+UPLOADS_BETWEEN_COLLECTIONS = 10
+_turns = itertools.count(1)
 
 
 @contextmanager
@@ -30,6 +35,10 @@ def saved(upload: UploadFile) -> Iterator[Path]:
             yield path
         except InputError as error:
             raise type(error)(str(error).replace(f"{path.parent}/", "")) from error
+        finally:
+            # pandas leaves each upload's gene names in a cycle: megabytes, in too few objects to wake the collector.
+            if next(_turns) % UPLOADS_BETWEEN_COLLECTIONS == 0:
+                gc.collect()
 
 
 def unpacks_past(place: str, limit: int) -> bool:
