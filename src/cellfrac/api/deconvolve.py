@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,15 @@ from cellfrac.compute.backend import uses_gpu
 from cellfrac.deconv import registry, runner
 from cellfrac.deconv.contract import Method, Problem
 from cellfrac.deconv.result import Result
+from cellfrac.deconv.scale_check import best_readings
 from cellfrac.errors import InputError
 from cellfrac.phrases import split_names
+from cellfrac.storage.dataset import Dataset
 from cellfrac.storage.read import read_dataset
+from cellfrac.storage.scale import BASES
 from cellfrac.storage.store import StoreLike
 from cellfrac.storage.tables import read_table
+from cellfrac.storage.units import parse_units
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +54,7 @@ def pose(
     donor_key: str | None = None,
     label_map: Any = None,
     metadata: Any = None,
+    reference_units: str | None = None,
     units: str | None = None,
     kind: Any = None,
     species: str | None = None,
@@ -65,15 +72,17 @@ def pose(
 ) -> tuple[Method, Problem]:
     """Read and check the input of `deconvolve`, and choose the method.
 
-    `label_key`, `donor_key`, `label_map` and `metadata` describe the reference; `units`, `kind` ("bulk", "spots"
-    or "cells"), `species`, `layer` and `gene_map` the mixtures. `rna_per_cell` is "measured", "reference", or a
-    table or mapping by type. `types` reports the named types, each with all below it in the Cell Ontology.
+    `label_key`, `donor_key`, `label_map`, `metadata` and `reference_units` describe the reference; `units`, `kind`
+    ("bulk", "spots" or "cells"), `species`, `layer` and `gene_map` the mixtures. `rna_per_cell` is "measured",
+    "reference", or a table or mapping by type. `types` reports the named types, each with all below it in the Cell
+    Ontology.
     """
     has_reference = reference is not None and not (isinstance(reference, list | tuple) and not reference)
     chosen = choose_method(method, has_reference=has_reference, has_model=model is not None)
     uses_gpu(device)
+    read = partial(read_dataset, mixtures, kind=kind, species=species, layer=layer, gene_map=gene_map)
     problem = Problem(
-        mixtures=read_dataset(mixtures, kind=kind, units=units, species=species, layer=layer, gene_map=gene_map),
+        mixtures=read(units=units),
         model=model,
         store=store,
         rna_per_cell=read_rna_per_cell(rna_per_cell),
@@ -87,7 +96,8 @@ def pose(
     )
     if not has_reference:
         return chosen, problem
-    loaded = load_reference(
+    load = partial(
+        load_reference,
         reference,
         label_key=label_key,
         donor_key=donor_key,
@@ -99,7 +109,30 @@ def pose(
         device=device,
         seed=seed,
     )
-    return chosen, replace(problem, reference=loaded)
+    data, loaded = problem.mixtures, load(units=reference_units)
+    if _is_turned(data, loaded.genes):
+        read = partial(read, turned=True)
+        data = read(units=units)
+    data, loaded = best_readings(
+        [data, *(_on_each_scale(read, units) if data.info.get("scale_is_open") else ())],
+        [loaded, *(_on_each_scale(load, reference_units) if loaded.provenance.get("scale_is_open") else ())],
+    )
+    return chosen, replace(problem, mixtures=data, reference=loaded)
+
+
+def _is_turned(data: Dataset, genes: pd.Index) -> bool:
+    """Whether the reference's genes are among the names that were taken for samples."""
+    half = min(len(genes), len(data.genes)) / 2
+    shared = data.genes.isin(genes).sum()
+    return bool(shared < half and data.obs.index.isin(genes).sum() > max(shared, min(len(genes), len(data)) / 2 - 1))
+
+
+def _on_each_scale(read: Callable[..., Any], units: str | None) -> Iterator[Any]:
+    stated = parse_units(units).units or ""
+    for scale in (*BASES, "linear"):
+        # Negative values, say, rule a scale out.
+        with suppress(InputError):
+            yield read(units=f"{stated} {scale}")
 
 
 def choose_method(name: str | None, *, has_reference: bool, has_model: bool) -> Method:

@@ -54,7 +54,7 @@ def score_fractions(estimate: Any, truth: Any) -> dict[str, float]:
 
 def align_with_truth(result: Result, truth: Any) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """True and estimated shares over the measured types, and where the interval covers (NaN if there is none)."""
-    known = _shared_samples(result, truth if isinstance(truth, pd.DataFrame) else read_table(truth))
+    known = _shared_samples(result, read_table(truth).rename(columns=str))
     parts = _parts_of_measured(result, [column for column in known if column != UNKNOWN])
     known = known[list(parts)]
     known = known[known.notna().all(axis=1) & (known.sum(axis=1) > 0)]
@@ -93,11 +93,13 @@ def _shared_samples(result: Result, truth: pd.DataFrame) -> pd.DataFrame:
 def _parts_of_measured(result: Result, measured: list[str]) -> dict[str, list[str]]:
     """For each measured type, the estimated types that it stands for: by name, else the nearest above them."""
     by_name = {str(name).casefold(): name for name in measured}
-    by_term = {term: name for name in measured if (term := labels.term_of(str(name)))}
+    # The two tables' names are read together, since either may show that "beta" is of the pancreas.
+    terms = labels.terms_of([*measured, *result.types])
+    by_term = {term: name for name in measured if (term := terms[name])}
     parts: dict[str, list[str]] = {name: [] for name in measured}
     for name in result.types:
-        term = result.provenance.get("terms", {}).get(name) or labels.term_of(name)
-        above = [known for known in by_term if term and (known == term or known in ontology.ancestors(term))]
+        term = result.provenance.get("terms", {}).get(name) or terms[name]
+        above = [known for known in by_term if term and labels.covers(known, term)]
         nearest = max(above, key=lambda known: len(ontology.ancestors(known)), default="")
         if home := by_name.get(name.casefold()) or by_term.get(nearest):
             parts[home].append(name)

@@ -37,6 +37,7 @@ def load_reference(
     donor_key: str | None = None,
     label_map: Any = None,
     metadata: Any = None,
+    units: str | None = None,
     optimise: bool = False,
     with_cells: bool = True,
     store: StoreLike = None,
@@ -46,7 +47,7 @@ def load_reference(
     """One reference from one source or a list of them.
 
     A source is labelled cells, a table of mean profiles (genes by types), a built reference, or the name of one
-    in the store. `optimise` applies to cells: a built reference is taken as it is.
+    in the store. `units` are found unless given. `optimise` applies to cells: a built reference is taken as it is.
     """
     built: list[Reference] = []
     studies: list[Dataset] = []
@@ -56,7 +57,7 @@ def load_reference(
         elif location := _built_location(source, store):
             built.append(read_reference(location, with_cells=with_cells))
         else:
-            studies.append(_read_study(source, label_key, donor_key, metadata))
+            studies.append(_read_study(source, label_key, donor_key=donor_key, metadata=metadata, units=units))
     if not studies and len(built) == 1 and label_map is None:
         return built[0]
     if studies and optimise:
@@ -66,6 +67,8 @@ def load_reference(
     elif studies:
         fresh = reference_build.build_reference(studies, label_map=label_map, seed=seed)
     if studies:
+        if not optimise and all(study.info.get("scale_is_open") for study in studies):
+            fresh = replace(fresh, provenance=fresh.provenance | {"scale_is_open": True})
         built.append(replace(fresh, notes=(*(note for study in studies for note in study.notes), *fresh.notes)))
     return built[0] if studies and len(built) == 1 else reference_build.join_references(built, label_map=label_map)
 
@@ -78,10 +81,10 @@ def _built_location(source: Any, store: StoreLike) -> str | None:
     return stored_reference_url(str(source), store) if str(source) in list_references(store=store) else None
 
 
-def _read_study(source: Any, label_key: str | None, donor_key: str | None, metadata: Any) -> Dataset:
-    study = read_dataset(source, label_key=label_key, donor_key=donor_key, metadata=metadata, require_labels=True)
+def _read_study(source: Any, label_key: str | None, **options: Any) -> Dataset:
+    study = read_dataset(source, label_key=label_key, require_labels=True, **options)
     if study.kind == "spots":
-        study = read_dataset(source, kind="cells", donor_key=donor_key, metadata=metadata, require_labels=True)
+        study = read_dataset(source, kind="cells", require_labels=True, **options)
     # --units describes the mixtures, so the reader's hint does not hold here.
     return replace(study, notes=tuple(note.replace(" (--units overrides)", "") for note in study.notes))
 

@@ -127,7 +127,7 @@ def read_result(source: str | Path | pd.DataFrame | Result) -> Result:
     if isinstance(source, Result):
         return source
     if isinstance(source, pd.DataFrame):
-        return _from_tables(source, None, None, {}, "the table")
+        return _from_tables(read_table(source), None, None, {}, "the table")
     suffix = Path(source).suffix.lower()
     if suffix == ".zarr":
         return _read_zarr(source)

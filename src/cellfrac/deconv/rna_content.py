@@ -48,7 +48,8 @@ def chosen_sizes(terms: Mapping[str, str | None], totals: np.ndarray, choice: An
 
 def _from_table(terms: Mapping[str, str | None], table: pd.Series) -> np.ndarray:
     by_name = {str(name).strip().casefold(): size for name, size in table.items()}
-    by_term = {labels.term_of(str(name)): size for name, size in table.items()}
+    read = labels.terms_of([*map(str, table.index), *terms])
+    by_term = {read[str(name)]: size for name, size in table.items()}
     sizes = {name: by_name.get(name.casefold(), by_term.get(term) if term else None) for name, term in terms.items()}
     if missing := [name for name, size in sizes.items() if size is None]:
         raise InputError(f"The table of RNA per cell has no row for: {', '.join(missing)}.")

@@ -65,7 +65,8 @@ def grouping(terms: dict[str, str | None], wanted: Sequence[str]) -> tuple[dict[
     group_of = labels.group_types(terms, wanted)
     names = list(dict.fromkeys([*wanted, *group_of.values()]))
     membership = np.array([[group_of[name] == group for group in names] for name in terms], dtype=float)
-    return {name: terms.get(name) or labels.term_of(name) for name in names}, membership
+    read = labels.terms_of([*terms, *wanted])
+    return {name: terms.get(name) or read.get(name) for name in names}, membership
 
 
 def _summed(solve_finely: Callable[[Matrix], Estimate], membership: np.ndarray, block: Matrix) -> Estimate:

@@ -13,7 +13,7 @@ import pandas as pd
 from cellfrac.errors import InputError
 from cellfrac.storage import files, gene_names, limits
 from cellfrac.storage.dataset import BLOCK_VALUES, Dataset, Kind, Species, dense
-from cellfrac.storage.readers import annotated, cell_facts, columns, delimited, many, parquet, tenx
+from cellfrac.storage.readers import annotated, cell_facts, columns, delimited, many, parquet, strays, tenx
 from cellfrac.storage.readers.converted import Converted, Merger
 from cellfrac.storage.readers.raw import Raw, Request
 from cellfrac.storage.readers.sources import Container, OnDisk
@@ -22,6 +22,8 @@ from cellfrac.storage.units import FEWEST_HOUSEKEEPING, Stated, find_units, hous
 # A file that stores more values than this stays on disk.
 HELD_VALUES = 2 * BLOCK_VALUES
 PROBE_ROWS = 48
+# A table up to this size is quickly read again on another scale.
+REREAD_VALUES = 2_000_000
 _SPECIES: dict[str, Species] = {"human": "human", "homo sapiens": "human", "mouse": "mouse", "mus musculus": "mouse"}
 
 
@@ -38,11 +40,13 @@ def read_dataset(
     gene_map: Any = None,
     name: str | None = None,
     require_labels: bool = False,
+    turned: bool = False,
 ) -> Dataset:
     """Read a path, an s3:// URL, a list of one-sample files, a DataFrame, an AnnData or a Dataset.
 
     `kind` and `units` are found from the data unless given. With `kind="cells"` or a `label_key`, `obs` gains
     `label` and `donor`. With `require_labels`, cells that have no evident column of labels are an error.
+    `turned` takes the genes from the other side than the names suggest.
     """
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
@@ -56,11 +60,14 @@ def read_dataset(
     is_path = isinstance(source, str | os.PathLike)
     name = name or (_study_name(files.locate(source)) if is_path else "data")
     place = str(source) if is_path else f"the {type(source).__name__}"
-    request = Request(layer, stated.units, None if gene_map is None else gene_names.read_gene_map(gene_map))
+    request = Request(layer, stated.units, None if gene_map is None else gene_names.read_gene_map(gene_map), turned)
     raw = _open(source, request)
     if not len(raw.obs) or not len(raw.names):
         raise InputError(f"{place} is empty: it has {len(raw.obs)} samples or cells and {len(raw.names)} genes.")
     _name_rows(raw)
+    for key in (label_key, donor_key):
+        strays.move_to_obs(raw, key)
+    strays.drop_unmeasured(raw)
     merger, found_species = _merger(raw, request, _SPECIES.get((species or "").lower().replace("_", " ")), place)
     if metadata is not None:
         raw.obs, notes = cell_facts.with_metadata(raw.obs, metadata, place)
@@ -70,6 +77,8 @@ def read_dataset(
         on_disk.close()
     probe = _probe(raw, merger)
     found_kind = kind or _find_kind(raw, probe, merger.genes, found_species, label_key)
+    if kind is None and require_labels and found_kind == "bulk" and cell_facts.is_not_profiles(raw.obs, probe):
+        found_kind = "cells"
     if found_kind == "cells" or (label_key and kind is None and found_kind == "spots"):
         raw.obs, column = cell_facts.with_labels(
             raw.obs, label_key=label_key, donor_key=donor_key, required=require_labels, study=name, place=place
@@ -97,6 +106,8 @@ def read_dataset(
     hint = "" if stated.units or found_kind == "cells" else " (--units overrides)"
     note = f"{name}: {'; '.join([*raw.notes, finding.note])}{hint}."
     info = raw.info | {"normalised": finding.units not in ("counts", "umi")}
+    if finding.is_scale_open and len(raw.obs) * len(raw.names) <= REREAD_VALUES:
+        info["scale_is_open"] = True
     return Dataset(
         name, rows, raw.obs, merger.genes, finding.units, found_kind, found_species, raw.coordinates, (note,), info
     )

@@ -53,6 +53,7 @@ class Finding(NamedTuple):
     units: Units
     logarithm: scale.Logarithm | None
     note: str
+    is_scale_open: bool  # small values of few or unfamiliar genes may be logged or not, whatever their shape
 
 
 def molecule_factors(genes: pd.Index, species: Species, units: Units) -> np.ndarray:
@@ -107,12 +108,16 @@ def find_units(
     scale.refuse_z_scores(probe, place)
     rows = scale.finite_rows(probe)
     logarithm, grain = None, scale.rounding(rows) if rows else 0.0
+    is_small = all(row.max() <= scale.LARGEST_LOG for row in rows)
+    is_open = is_small and not stated.scale and any(scale.whole_share(row) <= 0.9 for row in rows)
+    is_open = is_open and len(housekeeping(genes, species)[0]) < FEWEST_HOUSEKEEPING
     if rows and _is_logged(rows, stated, place):
         name = stated.scale if stated.scale in scale.BASES else None
         logarithm = scale.find_logarithm(probe, name=name, single_cells=kind != "bulk")
         probe, grain = logarithm.undo(probe), grain * logarithm.stretch
     units = stated.units or _linear_units(probe, genes, species, kind, grain, from_reads=from_reads)
-    return Finding(units, logarithm, f"{f'undid {logarithm} and ' if logarithm else ''}read as {_DESCRIPTIONS[units]}")
+    note = f"{f'undid {logarithm} and ' if logarithm else ''}read as {_DESCRIPTIONS[units]}"
+    return Finding(units, logarithm, note, is_open)
 
 
 def _is_logged(rows: list[np.ndarray], stated: Stated, place: str) -> bool:
@@ -124,6 +129,9 @@ def _is_logged(rows: list[np.ndarray], stated: Stated, place: str) -> bool:
             raise InputError(f"--units says logged, but {place} has values up to {max(map(np.max, rows)):,.0f}.")
         return True
     logged = 0.0 if large == 1 else np.mean([scale.looks_logged(row) for row in rows])
+    # Unlogged samples beside logged ones reach far higher; values that merely straddle the limit are all linear.
+    if large and max(map(np.max, rows)) < 10 * scale.LARGEST_LOG:
+        return False
     if logged and large and min(map(np.count_nonzero, rows)) > 2000:
         raise InputError(
             f"Some samples of {place} look logged and others not. Put them on one scale, or give --units linear."

@@ -32,10 +32,15 @@ def test_the_count_fit_finds_the_poisson_maximum():
 
 
 def test_a_slide_wide_platform_effect_is_removed():
-    spots, shares = slide(samples=300, depth=1500, platform_sd=1)
-    result = cellfrac.deconvolve(spots, reference=PROFILES)
-    assert rmse(shares.to_numpy(), result.fractions.to_numpy()) < 0.05
-    assert ((result.lower <= shares) & (shares <= result.upper)).mean(axis=None) > 0.8
+    # A slide has one draw of the effect, which moves all its spots together.
+    errors, coverages = [], []
+    for seed in range(8):
+        spots, shares = slide(samples=300, depth=1500, platform_sd=1, seed=seed)
+        result = cellfrac.deconvolve(spots, reference=PROFILES)
+        errors.append(rmse(shares.to_numpy(), result.fractions.to_numpy()))
+        coverages.append(((result.lower <= shares) & (shares <= result.upper)).mean(axis=None))
+    assert np.mean(errors) < 0.05
+    assert np.mean(coverages) > 0.8
 
 
 def test_every_spot_keeps_its_row():

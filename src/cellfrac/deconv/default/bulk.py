@@ -11,14 +11,13 @@ from cellfrac.compute.backend import array_module, to_host
 from cellfrac.deconv.contract import Estimate, Problem, Solver
 from cellfrac.deconv.default import gene_choice, intervals, verdict
 from cellfrac.deconv.default.basis import Basis, basis_of
-from cellfrac.deconv.default.unexplained import Gauge, gauge_for
+from cellfrac.deconv.default.unexplained import Gauge, gauge_for, generic_cell
 from cellfrac.deconv.runner import in_parts
 from cellfrac.storage import genes
 from cellfrac.storage.dataset import Matrix, dense
 
 FLOOR = 0.01  # of the median marker's level
 ARRAY_BACKGROUND = 0.1  # the quantile of an array's intensities that is taken as no expression
-GENERIC_QUANTILE = 0.25
 GENES_PER_TYPE_FOR_TRENDS = 10
 COVARIANCE_FACTOR = 3.0
 LEVEL_VARIANCE = 0.03
@@ -56,12 +55,12 @@ class BulkSolver:
         amounts[~amounts.any(axis=1)] = 1e-6
         covariance = intervals.covariance_from(fit.information / COVARIANCE_FACTOR, amounts.sum(axis=1))
         log_variance = self.basis.size_variance + LEVEL_VARIANCE + LEVEL_VARIANCE_PER_SCATTER * fit.scatter[:, None]
+        expected = (fit.amounts @ self.design.profiles.T) * np.exp(fit.slope[:, None] * self.design.covariate)
+        correlation, slope = verdict.agreement(observed, expected, 2 * self.design.floor + quanta)
         unknown = None
         if self.gauge is not None:
             samples *= np.exp(-fit.slope[:, None] * self.log_lengths)
-            unknown = self.gauge.share(samples, quanta, fit)
-        expected = (fit.amounts @ self.design.profiles.T) * np.exp(fit.slope[:, None] * self.design.covariate)
-        correlation, slope = verdict.agreement(observed, expected, 2 * self.design.floor + quanta)
+            unknown = self.gauge.share(samples, quanta, fit, slope)
         reasons = verdict.for_bulk(correlation, slope, unknown, self.basis.species_hint)
         reasons[silent] = verdict.NO_MARKERS
         amounts[silent] = np.nan
@@ -113,7 +112,7 @@ def solver_for(problem: Problem, basis: Basis) -> BulkSolver:
     fitted = np.concatenate([markers, gene_choice.steady_genes(basis.levels, markers)])
     # With few genes, a generic cell and a trend over length would be mistaken for the types themselves.
     has_trends = len(fitted) >= GENES_PER_TYPE_FOR_TRENDS * (types + 2)
-    generic = np.quantile(basis.levels, GENERIC_QUANTILE, axis=1) * has_trends
+    generic = generic_cell(basis.levels, fitted) * has_trends
     levels = np.float32(np.column_stack([basis.levels, generic]))
     log_lengths = np.ma.masked_invalid(np.log(genes.lengths(basis.genes, problem.reference.species)))
     log_lengths = np.float32((log_lengths - log_lengths[fitted].mean()).filled(0) * has_trends)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cellfrac.compute.least_squares import non_negative, normal_equations
 from cellfrac.compute.robust_fit import Fit
+from cellfrac.deconv.default.intervals import covariance_from
 from cellfrac.deconv.default.pooling import MILLION
 
 EXPRESSED_LEVEL = 30.0
@@ -21,6 +23,15 @@ SHORTFALL_ALLOWANCE = 0.45
 SHORTFALL_REACH = 1.4
 # Between sequencing protocols. More scatter than this is itself a sign of foreign cells, and excuses nothing.
 USUAL_SCATTER = 0.35
+# Foreign RNA fills the genes that known types leave low, so observed rises slower than fitted. Factors that fall on
+# genes at random leave that slope near 1, and then excuse all scatter; the fit's floor hides about half of it.
+PLATFORM_SLOPES = (0.8, 0.88)
+PLATFORM_SCATTERS = (0.1, 0.25)
+HIDDEN_SCATTER = 2.0
+GENERIC_QUANTILE = 0.25
+LEAST_SHARED = 0.2  # the mean correlation of types' log levels; it is above 0.5 over whole transcriptomes
+LEAST_DISTINCT = 0.15  # what the nearest mixture of types must leave of the generic cell
+LEAST_SHARPNESS = 2.0
 
 
 @dataclass(frozen=True)
@@ -34,13 +45,23 @@ class Gauge:
     extrapolation: np.ndarray  # anchors by exclusive: the anchors' trend over level, read at each marker's level
     trust: np.ndarray  # by exclusive marker
     most_scatter: float
+    has_shared_genes: bool
 
-    def share(self, samples: np.ndarray, quanta: np.ndarray, fit: Fit) -> np.ndarray:
-        """`samples` are over all genes, in the fit's scale and with its length trend removed."""
-        total = fit.amounts.sum(axis=1, keepdims=True)
+    def share(self, samples: np.ndarray, quanta: np.ndarray, fit: Fit, slope: np.ndarray) -> np.ndarray:
+        """`samples` are over all genes, in the fit's scale and with its length trend removed.
+
+        `slope` is that of log observed on log fitted.
+        """
+        total = fit.amounts.sum(axis=1, keepdims=True) + 1e-6
         shortfall = self._shortfall(samples, quanta + total, fit.amounts[:, :-1])
         scatter = np.minimum(fit.scatter, self.most_scatter)
+        at_random = np.interp(slope, PLATFORM_SLOPES, (0, 1)) * np.interp(fit.scatter, PLATFORM_SCATTERS, (0, 1))
+        scatter = scatter + at_random * (HIDDEN_SCATTER * fit.scatter - scatter)
         foreign, evidence = self._foreign(samples, quanta, fit._replace(scatter=scatter), total)
+        if not self.has_shared_genes:
+            # With no genes in common to anchor on, what the fit gave to the generic cell is the measure.
+            error = np.sqrt(covariance_from(fit.information, total[:, 0])[:, -1, -1])
+            foreign = np.maximum(foreign, (fit.amounts[:, -1] - 2 * error) / total[:, 0])
         # The shortfall says how much is possible; the foreign genes say where in that range to stand.
         least = shortfall - SHORTFALL_ALLOWANCE * np.sqrt(scatter)
         most = np.maximum(shortfall, 0) + SHORTFALL_REACH * np.sqrt(fit.scatter + np.median(self.gene_scatter))
@@ -79,18 +100,39 @@ class Gauge:
         return odds / (1 + odds), evidence
 
 
+def _share_genes(levels: np.ndarray) -> bool:
+    """Whether a gene that is high in one type tends to be high in the others, as it is not in a panel of markers."""
+    logs = np.log1p(levels)
+    logs -= logs.mean(axis=0)
+    types = levels.shape[1]
+    return bool((logs.sum(axis=1) ** 2).sum() > (1 + (types - 1) * LEAST_SHARED) * (logs**2).sum())
+
+
+def generic_cell(levels: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """What to expect of a type that the reference lacks; zero where a mixture of its own types looks the same."""
+    generic = (
+        np.quantile(levels, GENERIC_QUANTILE, axis=1) if _share_genes(levels) else np.full(len(levels), levels.mean())
+    )
+    profiles, target = levels[fitted].astype(float), generic[None, fitted].astype(float)
+    weights = 1 / (target + profiles.mean(axis=1)) ** 2
+    nearest = non_negative(*normal_equations(profiles, target, weights)) @ profiles.T
+    return generic * ((weights * (target - nearest) ** 2).sum() > LEAST_DISTINCT**2 * (weights * target**2).sum())
+
+
 def gauge_for(
     levels: np.ndarray, variance: np.ndarray, gene_scatter: np.ndarray, markers: np.ndarray, *, is_array: bool
 ) -> Gauge | None:
     """None if the genes are too few to tell."""
-    highest, generic = levels[:, :-1].max(axis=1), levels[:, -1]
-    sharpness = (highest + 2) / (generic + 2)
+    highest = levels[:, :-1].max(axis=1)
+    sharpness = (highest + 2) / (np.quantile(levels[:, :-1], GENERIC_QUANTILE, axis=1) + 2)
     expressed = np.flatnonzero(highest > EXPRESSED_LEVEL)
     blunt = expressed[np.argsort(sharpness[expressed], kind="stable")[: int(0.4 * len(expressed))]]
     anchors = np.sort(blunt)[:ANCHORS]
     if len(anchors) < FEWEST_ANCHORS:
         return None
-    exclusive = markers[sharpness[markers] >= np.median(sharpness[markers])]
+    # In a narrow panel, most of the genes that were taken as markers mark nothing.
+    least = max(np.median(sharpness[markers]), min(LEAST_SHARPNESS, sharpness[markers].max()))
+    exclusive = markers[sharpness[markers] >= least]
     # Platforms differ by a trend over level, so each marker is compared with anchors as high as itself.
     span = np.log(highest[anchors])
     on_level = [np.vander(np.log(highest[genes]).clip(span.min(), span.max()), 2) for genes in (anchors, exclusive)]
@@ -103,4 +145,5 @@ def gauge_for(
         extrapolation=np.float32(on_level[1] @ np.linalg.pinv(on_level[0])).T,
         trust=1 / (highest[exclusive] * (unsteadiness + 0.1)),
         most_scatter=np.inf if is_array else USUAL_SCATTER,
+        has_shared_genes=_share_genes(levels[:, :-1]),
     )

@@ -42,6 +42,7 @@ _DONORS = (
     "sampleid",
     "origident",
 )
+_FEWEST_UNLABELLED = 20
 
 
 def _plain(name: object) -> str:
@@ -55,6 +56,16 @@ def _evident(obs: pd.DataFrame, names: tuple[str, ...]) -> str | None:
 
 def evident_labels(obs: pd.DataFrame) -> str | None:
     return _evident(obs, _LABELS)
+
+
+def is_not_profiles(obs: pd.DataFrame, probe: np.ndarray) -> bool:
+    """Whether a reference's rows are not named by their types: they have labels, or are counts that need some."""
+    if evident_labels(obs):
+        return True
+    if len(obs) < _FEWEST_UNLABELLED or (probe != np.rint(probe)).any():
+        return False
+    has_groups = any(1 < column.nunique() <= len(obs) // 5 for _, column in obs.select_dtypes(exclude="float").items())
+    return has_groups or all(re.fullmatch(r"(?i:cell)[ _.-]?\d+|.*[ACGT]{12}.*", name) for name in obs.index[:20])
 
 
 def _candidates(obs: pd.DataFrame) -> str:

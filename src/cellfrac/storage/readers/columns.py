@@ -13,7 +13,7 @@ from cellfrac.errors import InputError
 from cellfrac.storage.gene_names import count_genes
 from cellfrac.storage.genes import examples
 from cellfrac.storage.readers.raw import Raw, Request, could_name_genes, genes_are_rows
-from cellfrac.storage.text_fields import is_total
+from cellfrac.storage.text_fields import is_number, is_total
 
 _ANNOTATION = re.compile(
     r"(gene|transcript|tx|feature|exon|probe|ensembl|entrez|ncbi|hgnc|hugo|mgi|effective|eff)*"
@@ -22,6 +22,7 @@ _ANNOTATION = re.compile(
     r"|basemean|log2?(fc|foldchange|cpm)|lfcse|pvalue|padj|fdr|adjpval|aveexpr|mean|average|(grand|sub)?totals?|sum"
     r"|nnuclei|ncells|(sample|cell|patient|subject|donor|spot)(ids?|names?)?|barcode|celltype|label|cluster|batch|age"
 )
+_MAY_BE_SAMPLE = re.compile(r"sample|cell|patient|subject|donor|spot|cluster|batch|age|mean|average|total|sum", re.I)
 _GENES_THAT_READ_AS_WORDS = frozenset(("GC", "Gc", "IDS", "Ids", "ids"))
 _PUNCTUATION = str.maketrans("", "", string.punctuation + " ")
 
@@ -89,11 +90,20 @@ def oriented(values: Any, annotations: pd.DataFrame, columns: pd.DataFrame, requ
         )
     if genes_are_rows(names, columns.index, request):
         turned = np.ascontiguousarray(values.T) if isinstance(values, np.ndarray) else values.T.tocsr()
-        return Raw(turned, columns, names, symbols, is_table=True)
+        return Raw(turned, columns, names, symbols, is_table=True, notes=_doubtful_annotation(annotations, names))
     if is_total(str(names[-1])):
         values, annotations, names = values[:-1], annotations.iloc[:-1], names[:-1]
     values = np.ascontiguousarray(values) if isinstance(values, np.ndarray) else values
     return Raw(values, row_facts(annotations, names), columns.index, is_table=True)
+
+
+def _doubtful_annotation(annotations: pd.DataFrame, genes: pd.Index) -> list[str]:
+    """A note for each column of numbers that was set aside for its name alone, though it could be a sample."""
+    return [
+        f"left out the column {name!r} (rename it if it is a sample or a cell type)"
+        for name, values in annotations.items()
+        if name != genes.name and _MAY_BE_SAMPLE.fullmatch(str(name)) and is_number(str(values.iloc[0]))
+    ]
 
 
 def row_facts(annotations: pd.DataFrame, names: pd.Index) -> pd.DataFrame:

@@ -45,9 +45,14 @@ class Request:
     layer: str | None = None
     units: Units | None = None
     gene_map: pd.DataFrame | None = None
+    turned: bool = False  # the genes lie along the side that their names and number do not suggest
 
 
 def genes_are_rows(rows: pd.Index, columns: pd.Index, request: Request, *, otherwise: bool | None = None) -> bool:
+    return _seem_rows(rows, columns, request, otherwise) != request.turned
+
+
+def _seem_rows(rows: pd.Index, columns: pd.Index, request: Request, otherwise: bool | None) -> bool:
     """Genes lie along the side with known gene names; else the side that is worded so; else the longer side."""
     sides = (rows, columns)
     if request.gene_map is not None:
