@@ -42,17 +42,21 @@ from .api.refresh import refresh as refresh
 from .api.report import write_report as write_report
 from .api.retrain import retrain as retrain
 from .api.train import train as train
+from .deconv.annotation import Annotation as Annotation
 from .deconv.comparison import Comparison as Comparison
+from .deconv.explanation import Explanation as Explanation
 from .deconv.expression import Expression as Expression
 from .deconv.reference import Reference as Reference
 from .deconv.result import Result as Result
 from .deconv.result_files import read_result as read_result
+from .deconv.scoreboard import Benchmark as Benchmark
 from .errors import CellfracError as CellfracError
 from .errors import InputError as InputError
 from .flows.demo import demo as demo
 from .flows.schedule import schedule as schedule
 from .model.registry import load_model as load_model
 from .service.app import serve as serve
+from .storage.corpus import Query as Query
 from .storage.labels import harmonise as harmonise
 from .storage.read import read_dataset as read_dataset
 

@@ -223,3 +223,8 @@ def test_group_types():
         group_types({"T": T_CELL}, ["CD4 T"])
     with pytest.raises(InputError, match="Did you mean 'CD14 Mono'"):
         group_types(terms, ["CD14 Mnoo"])
+
+
+def test_islet_delta_cells_are_not_neurons():
+    joined = harmonise({"islet": ["pancreatic delta cell", "pancreatic beta cell"], "brain": ["neuron", "astrocyte"]})
+    assert list(joined["type"]) == list(joined["label"])

@@ -26,6 +26,7 @@ STRAY_SHARE = 0.05
 FEWEST_TO_COARSEN = 10
 
 _T_CELL, _MONOCYTE, _DENDRITIC, _MYELOID = "CL:0000084", "CL:0000576", "CL:0000451", ("CL:0000763", "CL:0000766")
+_NEURON, _ENDOCRINE = "CL:0000540", "CL:0000163"
 _PRECURSORS = ("CL:0011026", "CL:0011115")
 # Terms that the ontology keeps apart and single-cell studies use for the same cells.
 _SAME_CELLS = {
@@ -43,6 +44,9 @@ def covers(broad: str, fine: str) -> bool:
         return True
     if broad in _PRECURSORS and ontology.falls_under(fine, _MONOCYTE):
         return False
+    # The ontology files neuroendocrine cells, islet delta cells among them, under neuron; studies do not.
+    if ontology.falls_under(fine, _ENDOCRINE) and ontology.falls_under(_NEURON, broad):
+        return ontology.falls_under(_ENDOCRINE, broad)
     return ontology.falls_under(fine, broad)
 
 

@@ -77,6 +77,11 @@ class Store:
                 self.fs.pipe_file(self.url(key), data, mode="create")
         except FileExistsError:
             return False
+        except OSError as error:
+            # s3fs knows a lost race by a field that only Amazon's replies have.
+            if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") == "PreconditionFailed":
+                return False
+            raise
         return True
 
     def read_json(self, key: str) -> Any:
