@@ -157,6 +157,12 @@ def test_a_dry_run_shows_sizes_and_touches_nothing(archives, tmp_path):
     assert (archives.downloads(), list(tmp_path.iterdir())) == ([], [])
 
 
+def test_a_listing_whose_pages_go_round_is_a_failure(archives):
+    page = {"hits": [], "pagination": {"next": f"{archives.site.url}/hca/index/projects?search_after=1"}}
+    archives.site.faults["/hca/index/projects"] = [Reply(page)] * 5
+    assert "go round" in api.index_archives(sources="hca").failures[0]
+
+
 def test_what_cannot_be_reached_is_reported_and_tried_again(archives):
     archives.site.faults["/ucsc/dataset.json"] = [Reply(b"", 500)] * 6
     archives.site.faults["/atlas/experiment/E-MTAB-5061/download/zip"] = [ERROR_PAGE] * 6

@@ -19,7 +19,15 @@ from cellfrac.storage.archives.downloads import Downloads
 from cellfrac.storage.archives.entry import Entry, Filters
 from cellfrac.storage.archives.extract import extract
 from cellfrac.storage.archives.http import Http
-from cellfrac.storage.archives.index import Holdings, Job, Plan, checked_sources, make_plan, row_for
+from cellfrac.storage.archives.index import (
+    Holdings,
+    Job,
+    Plan,
+    checked_sources,
+    make_plan,
+    reason_to_pass_over,
+    row_for,
+)
 from cellfrac.storage.corpus import Corpus
 from cellfrac.storage.corpus.catalog import Change
 from cellfrac.storage.store import StoreLike, open_store
@@ -157,10 +165,8 @@ def _settle(
         corpus.catalog.commit(lambda _: change)
         return outcome, reason
 
-    if not is_ours and (original := Holdings(state).copy_of(entry)):
-        return noted("duplicate", f"The same study as {original}.")
-    if not entry.files:
-        return noted("set aside", "It has no file of counts in a form that cellfrac reads.")
+    if passed_over := reason_to_pass_over(entry, Holdings(state), is_stored=is_ours):
+        return noted(*passed_over)
     try:
         files = Downloads.of(corpus.store).fetch(http, entry, job.filters.max_bytes)
     except LimitError as error:

@@ -67,7 +67,7 @@ def index(
     """List the studies that archives offer, and what has become of each. Fetches none."""
     from cellfrac.api.refresh import index_archives
 
-    found = index_archives(sources=sources, retry=retry, store=store, **filters_of(context))
+    found = index_archives(sources=sources, retry=retry, store=store, **_filters_of(context))
     _show_index(found, dry_run)
     _conclude(found, output)
 
@@ -99,7 +99,7 @@ def refresh(
     """Fetch and store the studies that are new or changed, embed and label them, and take a snapshot."""
     from cellfrac.api import refresh as api
 
-    shared: dict[str, Any] = {"sources": sources, "retry": retry, "store": store, **filters_of(context)}
+    shared: dict[str, Any] = {"sources": sources, "retry": retry, "store": store, **_filters_of(context)}
     if dry_run:
         found = api.index_archives(**shared)
         _show_index(found, only_new=True)
@@ -118,7 +118,7 @@ def refresh(
     _conclude(found, output)
 
 
-def filters_of(context: typer.Context) -> dict[str, Any]:
+def _filters_of(context: typer.Context) -> dict[str, Any]:
     """The filters among a command's options."""
     return {name: context.params[name] for name in _FILTERS if name in context.params}
 

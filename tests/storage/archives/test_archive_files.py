@@ -164,6 +164,8 @@ def test_a_matrix_without_its_barcodes_is_named(tmp_path):
         {"since": "2025", "until": "2024"},
         {"organism": "rat"},
         {"max_gb": 0},
+        {"max_gb": float("inf")},
+        {"max_gb": float("nan")},
     ],
 )
 def test_unusable_filters_are_refused(filters):

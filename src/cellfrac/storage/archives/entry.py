@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -99,8 +100,8 @@ class Filters:
         if first and last and first > last:
             raise InputError(f"No date lies between {first} and {last}.")
         for name, size in sizes.items():
-            if size is not None and size <= 0:
-                raise InputError(f"--{name.replace('_', '-')} must be above zero.")
+            if size is not None and not 0 < size < math.inf:
+                raise InputError(f"--{name.replace('_', '-')} must be a number above zero.")
         return cls(organisms, _several(tissue), _several(accession), first, last, **sizes)
 
     @property

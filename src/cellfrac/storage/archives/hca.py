@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cellfrac.storage.archives.entry import ORGANISMS, Entry, Filters, RemoteFile, aliases_in, distinct, objects_in
-from cellfrac.storage.archives.http import Http, base_url
+from cellfrac.storage.archives.http import ArchiveError, Http, base_url
 from cellfrac.storage.archives.pairing import needed_files
 from cellfrac.storage.corpus.tables import digest_of
 
@@ -18,11 +18,15 @@ def search(http: Http, filters: Filters) -> Iterator[Entry]:
     catalog = http.json(f"{base_url('hca')}/index/catalogs", "default_catalog")["default_catalog"]
     species = json.dumps({"genusSpecies": {"is": [ORGANISMS[name] for name in filters.organism]}})
     page = http.json(f"{base_url('hca')}/index/projects", "hits", catalog=catalog, size=PAGE, filters=species)
+    asked = set()
     while True:
         yield from (_entry(hit, catalog) for hit in page["hits"] if hit["projects"][0].get("accessible", True))
-        if not page["pagination"].get("next"):
+        if not (following := page["pagination"].get("next")):
             return
-        page = http.json(page["pagination"]["next"], "hits")
+        if following in asked:
+            raise ArchiveError("The pages of HCA's listing go round in a circle.")
+        asked.add(following)
+        page = http.json(following, "hits")
 
 
 def _entry(hit: dict[str, Any], catalog: str) -> Entry:

@@ -159,30 +159,32 @@ def _completed(http: Http, entry: Entry) -> Entry:
         raise ArchiveError(f"Its description has a form that cellfrac does not know ({error!r}).") from error
 
 
+def reason_to_pass_over(entry: Entry, holdings: Holdings, *, is_stored: bool) -> tuple[str, str] | None:
+    """The outcome and its reason, if the entry is not worth fetching."""
+    if not is_stored and (original := holdings.copy_of(entry)):
+        return "duplicate", f"The same study as {original}."
+    if not entry.files:
+        return "set aside", "It has no file of counts in a form that cellfrac reads."
+    return None
+
+
 def _forecast(entry: Entry, holdings: Holdings, known: Mapping[str, Any] | None) -> dict[str, Any]:
     is_stored = known is not None and known["outcome"] == "stored"
-    if not is_stored and (original := holdings.copy_of(entry)):
-        return row_for(entry, "duplicate", f"The same study as {original}.")
-    if not entry.files:
-        return row_for(entry, "set aside", "It has no file of counts in a form that cellfrac reads.")
-    return row_for(entry, "changed" if is_stored else "new")
+    passed_over = reason_to_pass_over(entry, holdings, is_stored=is_stored)
+    return row_for(entry, *passed_over) if passed_over else row_for(entry, "changed" if is_stored else "new")
 
 
 def _linked(entries: list[Entry]) -> Iterator[tuple[Entry, ...]]:
     """The entries in groups that share no id or name with one another, each in the given order."""
-    leaders = list(range(len(entries)))
+    from scipy.sparse import dok_array
+    from scipy.sparse.csgraph import connected_components
 
-    def leader(at: int) -> int:
-        while leaders[at] != at:
-            leaders[at] = at = leaders[leaders[at]]
-        return at
-
+    links = dok_array((len(entries), len(entries)), dtype=bool)
     first_with: dict[str, int] = {}
     for at, entry in enumerate(entries):
-        for alias in (entry.name, *entry.aliases, *entry.samples):
-            earlier, later = sorted((leader(first_with.setdefault(alias, at)), leader(at)))
-            leaders[later] = earlier
+        for first in {first_with.setdefault(alias, at) for alias in (entry.name, *entry.aliases, *entry.samples)}:
+            links[at, first] = True
     groups: dict[int, list[Entry]] = {}
-    for at, entry in enumerate(entries):
-        groups.setdefault(leader(at), []).append(entry)
+    for entry, group in zip(entries, connected_components(links, directed=False)[1], strict=True):
+        groups.setdefault(group, []).append(entry)
     return map(tuple, groups.values())

@@ -48,7 +48,8 @@ def unpacked(files: Mapping[str, Path], scratch: Path) -> dict[str, Path]:
                         with found[name].open("wb") as output:
                             shutil.copyfileobj(content, output)
             except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-                raise InputError(f"{bundle} is cut short or damaged: {str(error).splitlines()[0]}") from error
+                cause = (str(error) or "it ends early").splitlines()[0]
+                raise InputError(f"{bundle} is cut short or damaged: {cause}") from error
     return found
 
 

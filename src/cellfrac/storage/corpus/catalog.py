@@ -7,11 +7,11 @@ tries again. No lock is held, so a killed writer blocks nobody.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from cellfrac.errors import InputError
+from cellfrac.errors import InputError, NotFoundError
 from cellfrac.storage.artefacts import check_stamp, stamp
 from cellfrac.storage.dataset import Species, Units
 from cellfrac.storage.store import Store
@@ -76,6 +76,12 @@ class State:
 
 TABLES = ("studies", "snapshots", "archive")
 Change = dict[str, dict[str, Any]]  # table -> key -> its new value, or None to delete it
+
+
+def find_record(records: Mapping[str, Record], name: str) -> Record:
+    if name not in records:
+        raise NotFoundError(f"The corpus has no study {name!r}. `cellfrac corpus list` shows what it has.")
+    return records[name]
 
 
 class Catalog:

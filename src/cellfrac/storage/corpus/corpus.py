@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellfrac.errors import InputError, NotFoundError
+from cellfrac.errors import InputError
 from cellfrac.storage.artefacts import check_stamp
 from cellfrac.storage.corpus import draft as drafts
 from cellfrac.storage.corpus import tables
-from cellfrac.storage.corpus.catalog import Catalog, Change, Record, State
+from cellfrac.storage.corpus.catalog import Catalog, Change, Record, State, find_record
 from cellfrac.storage.corpus.history import History
 from cellfrac.storage.corpus.matrix import StoredRows
 from cellfrac.storage.corpus.query import Query
@@ -35,7 +35,7 @@ class Corpus:
         return dict(sorted(state.studies.items()))
 
     def record(self, name: str, *, snapshot: str | None = None) -> Record:
-        return _find(self.records(snapshot=snapshot), name)
+        return find_record(self.records(snapshot=snapshot), name)
 
     def select(self, query: Query = EVERYTHING, *, snapshot: str | None = None, full: bool = False) -> list[Dataset]:
         """The matching cells that pass QC: a lazy dataset for each study, sorted by label, the unlabelled last.
@@ -111,7 +111,7 @@ class Corpus:
         touched: set[str] = set()
 
         def decide(state: State) -> Change | None:
-            record = _find(state.studies, name)
+            record = find_record(state.studies, name)
             cells = tables.read_cells(self.store, record.folder, ["cell", "author_label", "passes_qc"])
             _check_cells(given["cell"], cells["cell"], name)
             layer = given
@@ -139,7 +139,7 @@ class Corpus:
             raise InputError(f"{status!r} is not a status; choose from {', '.join(STATUSES)}.")
 
         def decide(state: State) -> Change | None:
-            record = _find(state.studies, name)
+            record = find_record(state.studies, name)
             changed = replace(record, status=status, reason=reason)
             return None if changed == record else {"studies": {name: changed}}
 
@@ -183,12 +183,6 @@ class Corpus:
         source = StoredRows(self.store, record.folder, record.genes, rows)
         genes = tables.read_genes(self.store, record.folder)
         return Dataset(record.name, source, obs, genes, record.units, "cells", record.species, info=info)
-
-
-def _find(records: dict[str, Record], name: str) -> Record:
-    if name not in records:
-        raise NotFoundError(f"The corpus has no study {name!r}. `cellfrac corpus list` shows what it has.")
-    return records[name]
 
 
 def _outcome(state: State, new: Record, replacing: bool) -> tuple[str, str]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from cellfrac.errors import InputError, NotFoundError
-from cellfrac.storage.corpus.catalog import Catalog, Change, State
+from cellfrac.storage.corpus.catalog import Catalog, Change, State, find_record
 from cellfrac.storage.corpus.draft import STUDIES
 from cellfrac.storage.corpus.tables import digest_of
 
@@ -67,8 +68,7 @@ class History:
             holding = [snapshot for snapshot, old in past.items() if old.studies.keys() & names]
             held = [state, *(past[snapshot] for snapshot in holding if purge)]
             for name in names:
-                if not any(name in old.studies for old in held):
-                    raise NotFoundError(f"The corpus has no study {name!r}. `cellfrac corpus list` shows what it has.")
+                find_record(ChainMap(*(old.studies for old in held)), name)
             # So that the next refresh does not bring them back.
             entries = {key: facts for key, facts in state.archive.items() if facts.get("study") in names}
             return {
