@@ -11,10 +11,13 @@ import numpy as np
 import pandas as pd
 
 from cellfrac.api.derived import EMBEDDING, cells_at, chosen_records, page_key, update_page
+from cellfrac.api.report import check_report_path
 from cellfrac.compute import integration
 from cellfrac.compute.backend import uses_gpu
 from cellfrac.compute.cluster import connect
+from cellfrac.compute.groups import sample_rows
 from cellfrac.compute.label_votes import marker_genes
+from cellfrac.compute.tasks import as_finished
 from cellfrac.compute.toolkit import Toolkit, toolkit_for
 from cellfrac.errors import InputError, NotFoundError
 from cellfrac.progress import track
@@ -50,8 +53,8 @@ def preprocess(
     jobs = [(corpus.store, record, device, seed) for record in chosen_records(corpus, studies)]
     if jobs and (scheduler or on_gpus):
         with connect(scheduler, gpu=on_gpus) as client:
-            futures = [client.submit(_bring_up_to_date, *job, pure=False) for job in jobs]
-            rows = [future.result() for future in track(futures, "Preprocessing")]
+            finished = as_finished(client, _bring_up_to_date, enumerate(jobs))
+            rows = [row for _, row in sorted(track(finished, "Preprocessing", len(jobs)))]
     else:
         rows = [_bring_up_to_date(*job) for job in track(jobs, "Preprocessing")]
     return pd.DataFrame(rows, columns=["study", "outcome", "page", "reason"]).set_index("study")
@@ -79,7 +82,7 @@ def _embed(corpus: Corpus, record: Record, toolkit: Toolkit) -> None:
     whole = corpus.open(record)
     rows = np.flatnonzero(whole.obs["passes_qc"])
     study = cells_at(whole, rows)
-    sampled = integration.sample_rows(len(study), SAMPLED_CELLS, toolkit.seed)
+    sampled = sample_rows(len(study), SAMPLED_CELLS, toolkit.seed)
     sample = cells_at(study, sampled).rows()
     blocks = [sample] if len(sampled) == len(study) else (block for _, block in study.blocks(SAMPLED_CELLS // 4))
     arrays = integration.embed_study(sample, blocks, study.obs["donor"].cat.codes.to_numpy(), toolkit)
@@ -114,8 +117,7 @@ def read_embedding(study: str, *, store: StoreLike = None) -> AnnData:
 
 def save_qc_page(study: str, *, output: str | Path, store: StoreLike = None) -> Path:
     """Copy a preprocessed study's QC page out of the store."""
-    if Path(output).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"A page's name ends in .html, which {output} does not.")
+    check_report_path(output)
     corpus = Corpus(open_store(store))
     if not update_page(corpus, study):
         raise _not_preprocessed(study)

@@ -10,13 +10,12 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cellfrac.errors import InputError
 
-Device = Literal["auto", "cpu", "gpu"]
 T, R = TypeVar("T"), TypeVar("R")
 MOST_THREADS = 8  # each holds a block in memory, and more gain little under the GIL
 

@@ -49,18 +49,18 @@ def totals(counts: Matrix) -> np.ndarray:
     return np.asarray(counts.sum(1), np.float32).ravel()
 
 
+def to_cell_total(cells: sparse.csr_matrix, depths: np.ndarray | None = None) -> sparse.csr_matrix:
+    """Scale `cells` in place to counts in 10,000. `depths` are their totals, if they hold only some of their genes."""
+    depths = totals(cells) if depths is None else depths
+    cells.data *= np.repeat(CELL_TOTAL / np.maximum(depths, 1e-9), np.diff(cells.indptr))
+    return cells
+
+
 def log_normalised(counts: Matrix, depths: np.ndarray | None = None) -> sparse.csr_matrix:
-    """log(1 + counts in 10,000). `depths` are the cells' totals, if `counts` holds only some of their genes."""
-    logged = sparse.csr_matrix(counts, dtype=np.float32, copy=True)
-    depths = totals(logged) if depths is None else depths
-    logged.data *= np.repeat(CELL_TOTAL / np.maximum(depths, 1e-9), np.diff(logged.indptr))
+    """log(1 + counts in 10,000), in a copy."""
+    logged = to_cell_total(sparse.csr_matrix(counts, dtype=np.float32, copy=True), depths)
     np.log1p(logged.data, out=logged.data)
     return logged
-
-
-def sample_rows(count: int, most: int, seed: int) -> np.ndarray:
-    """Up to `most` of `count` positions, ascending."""
-    return np.sort(np.random.default_rng(seed).permutation(count)[:most])
 
 
 def gene_variability(logged: sparse.csr_matrix, toolkit: Toolkit, *, cutoffs: bool = False) -> np.ndarray:

@@ -7,19 +7,12 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from cellfrac.compute.integration import follows_protocol
+from cellfrac.compute.groups import group_means
+from cellfrac.compute.integration import CELL_TOTAL, follows_protocol
 
 FEWEST_VOTES_TO_NARROW = 0.25
 MIXING_WITHIN_A_LINEAGE = 0.1
 MARKERS_OF_A_TYPE = 50
-
-
-def group_means(values: np.ndarray | sparse.csr_matrix, groups: np.ndarray, count: int | None = None) -> np.ndarray:
-    """The mean row of each group; zeros for a group with no rows."""
-    sizes = np.bincount(groups, minlength=count or 0)
-    weights = (1 / sizes[groups]).astype(np.float32)
-    means = sparse.csr_matrix((weights, (groups, np.arange(len(groups)))), (len(sizes), len(groups))) @ values
-    return means if isinstance(means, np.ndarray) else means.toarray()
 
 
 def tally(neighbour_types: np.ndarray, type_count: int) -> np.ndarray:
@@ -51,7 +44,7 @@ def lineages(mixing: np.ndarray) -> np.ndarray:
 
 
 def _logged(profiles: np.ndarray) -> np.ndarray:
-    return np.log1p(1e4 * profiles / np.maximum(profiles.sum(-1, keepdims=True), 1e-9))
+    return np.log1p(CELL_TOTAL * profiles / np.maximum(profiles.sum(-1, keepdims=True), 1e-9))
 
 
 def resemblance(halves: np.ndarray, profile: np.ndarray) -> float:

@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from cellfrac.compute import integration, label_votes
-from cellfrac.compute.label_votes import decide, group_means, lineages, marker_genes, tally
+from cellfrac.compute.groups import group_means, sample_rows
+from cellfrac.compute.label_votes import decide, lineages, marker_genes, tally
 from cellfrac.compute.toolkit import Toolkit
 from cellfrac.model.autoencoder import SphericalAutoencoder
 from cellfrac.model.teachers import Teachers, molecule_levels
@@ -94,7 +95,7 @@ class _Panel:
 
 def transfer(learner: Dataset, teachers: Teachers, toolkit: Toolkit) -> Transfer:
     """Labels for the cells of `learner`. Those beyond a bounded sample follow their nearest cell in it."""
-    sampled = integration.sample_rows(len(learner), SAMPLED_CELLS, toolkit.seed)
+    sampled = sample_rows(len(learner), SAMPLED_CELLS, toolkit.seed)
     levels = molecule_levels(learner.take(sampled).rows(), learner)
     logged, known = levels.log1p(), teachers.levels.log1p()
     parts = chain([logged], (known[teachers.studies == study] for study in np.unique(teachers.studies)))

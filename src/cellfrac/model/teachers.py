@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cellfrac.compute.integration import CELL_TOTAL, totals
+from cellfrac.compute.integration import to_cell_total
 from cellfrac.storage import genes, labels, ontology, units
 from cellfrac.storage.dataset import Dataset, Matrix
 
@@ -32,8 +32,7 @@ def molecule_levels(block: Matrix, study: Dataset) -> sparse.csr_matrix:
     """Rows of `study` as molecules in 10,000, so that full-length and 3' data compare."""
     levels = sparse.csr_matrix(block, dtype=np.float32, copy=True)
     levels.data *= units.molecule_factors(study.genes, study.species, study.units)[levels.indices]
-    levels.data *= np.repeat(CELL_TOTAL / np.maximum(totals(levels), 1e-9), np.diff(levels.indptr))
-    return levels
+    return to_cell_total(levels)
 
 
 def gather_teachers(studies: Sequence[Dataset], learner: Dataset) -> Teachers | None:
