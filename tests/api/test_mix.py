@@ -26,6 +26,15 @@ def test_the_seed_alone_settles_the_shards(tmp_path, recipe):
     assert shards(tmp_path / "one") == shards(tmp_path / "three") != shards(tmp_path / "other")
 
 
+def test_worker_processes_write_the_same_shards(tmp_path):
+    from distributed import LocalCluster
+
+    mix(1000, output=tmp_path / "here", studies=STUDIES)
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        mix(1000, output=tmp_path / "there", studies=STUDIES, scheduler=cluster.scheduler_address)
+    assert shards(tmp_path / "here") == shards(tmp_path / "there")
+
+
 def test_an_interrupted_run_resumes_and_keeps_its_shards(tmp_path):
     mix(1000, output=tmp_path, studies=STUDIES)
     whole, kept = shards(tmp_path), (tmp_path / "train-00000.tfrecord").stat().st_mtime_ns

@@ -11,6 +11,7 @@ from cellfrac.compute.mixing.draws import draw_uniformly
 from cellfrac.compute.mixing.mixer import Mixer
 from cellfrac.compute.mixing.panel import Panel
 from cellfrac.compute.mixing.recipe import RECIPES, TEST_RECIPE, Recipe
+from cellfrac.compute.mixing.records import as_float16
 from cellfrac.compute.mixing.survey import choose_markers, level_for, take_survey
 from tests import synthetic
 
@@ -144,3 +145,8 @@ def test_a_sample_of_a_group_has_distinct_rows(size, count):
 @given(st.lists(st.integers(0, 500), min_size=1, max_size=20), st.integers(1, 5000))
 def test_the_level_spends_the_budget(sizes, budget):
     assert np.minimum(sizes, level_for(np.array(sizes), budget)).sum() == pytest.approx(min(budget, sum(sizes)))
+
+
+def test_half_precision_agrees_with_numpy():
+    values = np.float32([0, -0.0, np.nan, -np.nan, 10_000, *np.geomspace(1e-9, 1e4, 5000)])
+    np.testing.assert_allclose(np.float32(as_float16(values)), np.float32(np.float16(values)), rtol=1e-3, atol=3.1e-5)

@@ -100,7 +100,10 @@ import sys, pandas, cellfrac
 from cellfrac.model.registry import load_model
 model = load_model()
 profiles = pandas.DataFrame(model.profiles, list(model.terms), model.profile_genes).fillna(0) * 1e6
-assert cellfrac.deconvolve(profiles.loc[["B", "NK"]].T, units="tpm").fractions.idxmax(axis=1).tolist() == ["B", "NK"]
+types = ["B", "NK", "pancreatic delta cell", "neuron"]
+result = cellfrac.deconvolve(profiles.loc[types].T, units="tpm")
+assert result.types == list(model.terms)
+assert result.fractions.idxmax(axis=1).tolist() == types
 assert not {"tensorflow", "keras", "numba", "distributed"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

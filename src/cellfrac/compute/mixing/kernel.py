@@ -88,8 +88,12 @@ def _add_stretch(
     first = -(-start // STRIDE)
     last = len(table) - 1 if stop == len(order) else (stop + STRIDE // 2) // STRIDE
     low, high = table[first], table[last]
-    for gene in range(len(out)):
-        out[gene] += weight * (high[gene] - low[gene])
+    if first == 0:
+        for gene in range(len(out)):
+            out[gene] += weight * high[gene]
+    else:
+        for gene in range(len(out)):
+            out[gene] += weight * (high[gene] - low[gene])
     _add_cells(cells, order[start : first * STRIDE], weight, out)
     _add_cells(cells, order[last * STRIDE : stop], weight, out)
     _add_cells(cells, order[stop : last * STRIDE], -weight, out)

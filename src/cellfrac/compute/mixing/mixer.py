@@ -18,7 +18,7 @@ from cellfrac.compute.mixing.survey import Survey, filled
 from cellfrac.storage import genes
 
 TOTAL = 10_000
-MIXTURES_A_SHUFFLE = 2048
+MIXTURES_A_SHUFFLE = 4096
 BLOCK = 32  # mixtures at a time: few enough to stay in the processor's cache
 
 Block = tuple[np.ndarray, np.ndarray]

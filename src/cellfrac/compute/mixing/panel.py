@@ -59,8 +59,9 @@ class Panel:
         kernel.fill_table(*self.shuffled)
 
     def random_starts(self, pools: np.ndarray, lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Long windows start at a kept row, which saves work; the shuffle keeps them uniform."""
-        starts = rng.integers(self.sizes[pools])
+        """To save work, windows avoid the pool's end and long ones start at a kept row. Any is a uniform draw."""
+        sizes = self.sizes[pools]
+        starts = rng.integers(sizes - lengths % sizes + 1) % sizes
         return np.where(lengths > kernel.STRIDE // 2, starts - starts % kernel.STRIDE, starts)
 
     def sums(self, rows: np.ndarray, pools: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
