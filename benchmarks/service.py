@@ -67,11 +67,9 @@ def under_load(url: str, server: psutil.Process, tables: list[bytes], seconds: f
             megabytes.append(server.memory_info().rss / 1e6)
             time.sleep(0.5)
         times = [one for client in clients for one in client]
-    lasted = seconds + WARM_UP_SECONDS
+    rate = len(times) / (seconds + WARM_UP_SECONDS)
     quarters = ", ".join(f"{np.median(part):.0f}" for part in np.array_split(megabytes, 4))
-    print(
-        f"{CLIENTS} clients for {seconds:g} s: {summary(times)}; {len(times) / (seconds + WARM_UP_SECONDS):.0f} a second"
-    )
+    print(f"{CLIENTS} clients for {seconds:g} s: {summary(times)}; {rate:.0f} a second")
     print(f"Memory in each quarter of that time: {quarters} MB; peak {max(megabytes):.0f} MB")
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import signal
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 
 import httpx
 from prefect import settings
@@ -73,6 +76,7 @@ def _private_server() -> Iterator[None]:
     password = f"cellfrac:{secrets.token_urlsafe()}"
     with (
         tempfile.TemporaryDirectory(prefix="cellfrac-prefect-") as home,
+        ThreadPoolExecutor(1, initializer=_deafen_children) as starter,
         settings.temporary_settings(
             {
                 settings.PREFECT_HOME: home,
@@ -80,6 +84,7 @@ def _private_server() -> Iterator[None]:
                 settings.PREFECT_SERVER_API_AUTH_STRING: password,
                 settings.PREFECT_API_AUTH_STRING: password,
                 settings.PREFECT_API_KEY: None,
+                settings.PREFECT_CLIENT_MAX_RETRIES: 2,
                 settings.PREFECT_SERVER_REGISTER_BLOCKS_ON_START: False,
                 settings.PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION: False,
                 settings.PREFECT_SERVER_LOGGING_LEVEL: "CRITICAL",
@@ -88,13 +93,19 @@ def _private_server() -> Iterator[None]:
     ):
         server = SubprocessASGIServer()
         try:
-            server.start(timeout=START_LIMIT_SECONDS)
+            starter.submit(copy_context().run, server.start, START_LIMIT_SECONDS).result()
             with settings.temporary_settings({settings.PREFECT_API_URL: server.api_url}):
                 yield
         finally:
             APILogWorker.drain_all(timeout=5)
             EventsWorker.drain_all(timeout=5)
             server.stop()
+
+
+def _deafen_children() -> None:
+    """Ctrl-C reaches the whole process group, and a flow whose server has gone keeps trying to tell it so."""
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
 
 
 @contextmanager
