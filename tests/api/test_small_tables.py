@@ -10,6 +10,7 @@ from cellfrac.api.deconvolve import read_rna_per_cell
 from cellfrac.deconv.rna_content import chosen_sizes
 from cellfrac.deconv.runner import grouping
 from cellfrac.errors import InputError
+from cellfrac.storage.genes import lengths, protein_coding
 from cellfrac.storage.read import read_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -164,3 +165,20 @@ def test_one_labelled_row_a_type_keeps_its_label():
     mixtures, cells, _ = counted_cells(1)
     reference = anndata.AnnData(cells, pd.DataFrame({"cell_type": ["x", "y", "z"]}, cells.index))
     assert cellfrac.deconvolve(mixtures, reference=reference).types == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize("depth", [10, 1000])
+def test_a_narrow_panel_is_read_as_reads_or_molecules_by_its_fit(depth):
+    names = protein_coding("human")[::600][:30]
+    reference = profiles("lognormal", 30, 3).set_axis(names) * 100
+    molecules, shares = mixed(reference)
+    reads = molecules.mul(lengths(names, "human") / 2000, axis=0)
+    for counts in (molecules, reads):
+        assert_finds(shares, (counts * depth).round(), reference)
+
+
+def test_compound_names_match_by_ids_that_the_gene_table_lacks():
+    ids = [f"ENSMUSG{90_000_000 + row:011}" for row in range(30)]
+    reference = profiles("gamma", 30, 3) * 100
+    mixtures, shares = mixed(reference.set_axis(ids))
+    assert_finds(shares, mixtures, reference.set_axis([f"Novel{row}_{name}.1" for row, name in enumerate(ids)]))

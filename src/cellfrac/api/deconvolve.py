@@ -23,10 +23,8 @@ from cellfrac.errors import InputError
 from cellfrac.phrases import split_names
 from cellfrac.storage.dataset import Dataset
 from cellfrac.storage.read import read_dataset
-from cellfrac.storage.scale import BASES
 from cellfrac.storage.store import StoreLike
 from cellfrac.storage.tables import read_table
-from cellfrac.storage.units import parse_units
 
 log = logging.getLogger(__name__)
 
@@ -114,8 +112,8 @@ def pose(
         read = partial(read, turned=True)
         data = read(units=units)
     data, loaded = best_readings(
-        [data, *(_on_each_scale(read, units) if data.info.get("scale_is_open") else ())],
-        [loaded, *(_on_each_scale(load, reference_units) if loaded.provenance.get("scale_is_open") else ())],
+        [data, *_read_as(read, data.info.get("other_units", ()))],
+        [loaded, *_read_as(load, loaded.provenance.get("other_units", ()))],
     )
     return chosen, replace(problem, mixtures=data, reference=loaded)
 
@@ -127,12 +125,11 @@ def _is_turned(data: Dataset, genes: pd.Index) -> bool:
     return bool(shared < half and data.obs.index.isin(genes).sum() > max(shared, min(len(genes), len(data)) / 2 - 1))
 
 
-def _on_each_scale(read: Callable[..., Any], units: str | None) -> Iterator[Any]:
-    stated = parse_units(units).units or ""
-    for scale in (*BASES, "linear"):
+def _read_as(read: Callable[..., Any], choices: Sequence[str]) -> Iterator[Any]:
+    for units in choices:
         # Negative values, say, rule a scale out.
         with suppress(InputError):
-            yield read(units=f"{stated} {scale}")
+            yield read(units=units)
 
 
 def choose_method(name: str | None, *, has_reference: bool, has_model: bool) -> Method:

@@ -67,8 +67,9 @@ def load_reference(
     elif studies:
         fresh = reference_build.build_reference(studies, label_map=label_map, seed=seed)
     if studies:
-        if not optimise and all(study.info.get("scale_is_open") for study in studies):
-            fresh = replace(fresh, provenance=fresh.provenance | {"scale_is_open": True})
+        others = {study.info.get("other_units") for study in studies}
+        if not optimise and len(others) == 1 and None not in others:
+            fresh = replace(fresh, provenance=fresh.provenance | {"other_units": others.pop()})
         built.append(replace(fresh, notes=(*(note for study in studies for note in study.notes), *fresh.notes)))
     return built[0] if studies and len(built) == 1 else reference_build.join_references(built, label_map=label_map)
 

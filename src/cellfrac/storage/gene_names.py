@@ -61,8 +61,8 @@ def _resolve(names: _Names, symbols: _Names | None, species: Species | None) -> 
     text = pc.utf8_trim(names.text, " \t\"'\N{NO-BREAK SPACE}")
     species = species or find_species(text)
     rows = _rows(text, species)
-    # A version would keep two files' copies of an unlisted Ensembl id apart.
-    kept = pc.replace_substring_regex(text, r"^(ENS[A-Z]*G\d{11})\.\d+$", r"\1") if (rows < 0).any() else text
+    # A version or a symbol beside it would keep two files' copies of an unlisted Ensembl id apart.
+    kept = pc.replace_substring_regex(text, r"^.*?(ENS[A-Z]*G\d{11})(\D.*)?$", r"\1") if (rows < 0).any() else text
     if symbols is not None and (rows < 0).any():
         second = pc.utf8_trim_whitespace(symbols.text)
         stand_ins = _rows(second, species)

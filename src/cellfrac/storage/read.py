@@ -22,7 +22,7 @@ from cellfrac.storage.units import FEWEST_HOUSEKEEPING, Stated, find_units, hous
 # A file that stores more values than this stays on disk.
 HELD_VALUES = 2 * BLOCK_VALUES
 PROBE_ROWS = 48
-# A table up to this size is quickly read again on another scale.
+# A table up to this size is quickly read again in other units.
 REREAD_VALUES = 2_000_000
 _SPECIES: dict[str, Species] = {"human": "human", "homo sapiens": "human", "mouse": "mouse", "mus musculus": "mouse"}
 
@@ -106,8 +106,8 @@ def read_dataset(
     hint = "" if stated.units or found_kind == "cells" else " (--units overrides)"
     note = f"{name}: {'; '.join([*raw.notes, finding.note])}{hint}."
     info = raw.info | {"normalised": finding.units not in ("counts", "umi")}
-    if finding.is_scale_open and len(raw.obs) * len(raw.names) <= REREAD_VALUES:
-        info["scale_is_open"] = True
+    if finding.alternatives and len(raw.obs) * len(raw.names) <= REREAD_VALUES:
+        info["other_units"] = finding.alternatives
     return Dataset(
         name, rows, raw.obs, merger.genes, finding.units, found_kind, found_species, raw.coordinates, (note,), info
     )

@@ -53,7 +53,7 @@ class Finding(NamedTuple):
     units: Units
     logarithm: scale.Logarithm | None
     note: str
-    is_scale_open: bool  # small values of few or unfamiliar genes may be logged or not, whatever their shape
+    alternatives: tuple[str, ...]  # other values of --units that the data alone cannot rule out; the plainest last
 
 
 def molecule_factors(genes: pd.Index, species: Species, units: Units) -> np.ndarray:
@@ -108,16 +108,25 @@ def find_units(
     scale.refuse_z_scores(probe, place)
     rows = scale.finite_rows(probe)
     logarithm, grain = None, scale.rounding(rows) if rows else 0.0
-    is_small = all(row.max() <= scale.LARGEST_LOG for row in rows)
-    is_open = is_small and not stated.scale and any(scale.whole_share(row) <= 0.9 for row in rows)
-    is_open = is_open and len(housekeeping(genes, species)[0]) < FEWEST_HOUSEKEEPING
     if rows and _is_logged(rows, stated, place):
         name = stated.scale if stated.scale in scale.BASES else None
         logarithm = scale.find_logarithm(probe, name=name, single_cells=kind != "bulk")
         probe, grain = logarithm.undo(probe), grain * logarithm.stretch
     units = stated.units or _linear_units(probe, genes, species, kind, grain, from_reads=from_reads)
     note = f"{f'undid {logarithm} and ' if logarithm else ''}read as {_DESCRIPTIONS[units]}"
-    return Finding(units, logarithm, note, is_open)
+    alternatives = _alternatives(rows, stated, units if kind == "bulk" and not from_reads else None)
+    is_open = alternatives and len(housekeeping(genes, species)[0]) < FEWEST_HOUSEKEEPING
+    return Finding(units, logarithm, note, alternatives if is_open else ())
+
+
+def _alternatives(rows: list[np.ndarray], stated: Stated, found: Units | None) -> tuple[str, ...]:
+    """Without housekeeping genes, small values may be logged or not, and counts may be of reads or molecules."""
+    is_small = all(row.max() <= scale.LARGEST_LOG for row in rows)
+    if is_small and not stated.scale and any(scale.whole_share(row) <= 0.9 for row in rows):
+        return tuple(f"{stated.units or ''} {name}" for name in (*scale.BASES, "linear"))
+    if stated == Stated() and found in ("counts", "umi"):
+        return ("umi" if found == "counts" else "counts",)
+    return ()
 
 
 def _is_logged(rows: list[np.ndarray], stated: Stated, place: str) -> bool:

@@ -75,7 +75,7 @@ def basis_of(problem: Problem) -> Basis:
     return Basis(
         genes=genes,
         columns=columns[shared],
-        to_molecules=np.float32(molecule_factors(genes, reference.species, mixtures.units)),
+        to_molecules=np.asarray(molecule_factors(genes, reference.species, mixtures.units), np.float32),
         levels=pooled.levels[shared],
         variance=pooled.variance[shared],
         platform_variance=pooled.platform_variance[shared],

@@ -78,7 +78,9 @@ class BulkSolver:
         """Molecules on the basis's genes, near the reference's level; and what one count is then worth."""
         samples = block.take(self.basis.columns, axis=1).astype(np.float32, copy=False)
         if self.has_background:
-            samples = np.maximum(samples - np.float32(np.quantile(block, ARRAY_BACKGROUND, axis=1, keepdims=True)), 0)
+            samples = np.maximum(
+                samples - np.asarray(np.quantile(block, ARRAY_BACKGROUND, axis=1, keepdims=True), np.float32), 0
+            )
         # Where there are zeros, the smallest value is one count in whatever scale the sample has been given.
         smallest = np.where(block > 0, block, np.inf).min(axis=1, keepdims=True)
         quanta = smallest * (self.is_counted & (block.min(axis=1, keepdims=True) == 0))
@@ -86,7 +88,7 @@ class BulkSolver:
         scales = _typical_level(samples.take(self.fitted, axis=1)) / _typical_level(self.design.profiles.mean(axis=1))
         scales[scales == 0] = 1
         samples /= scales
-        return samples, np.float32(quanta / scales)
+        return samples, np.asarray(quanta / scales, np.float32)
 
     def _fit(self, observed: np.ndarray, quanta: np.ndarray) -> robust_fit.Fit:
         xp = array_module(self.device)
@@ -113,16 +115,16 @@ def solver_for(problem: Problem, basis: Basis) -> BulkSolver:
     # With few genes, a generic cell and a trend over length would be mistaken for the types themselves.
     has_trends = len(fitted) >= GENES_PER_TYPE_FOR_TRENDS * (types + 2)
     generic = generic_cell(basis.levels, fitted) * has_trends
-    levels = np.float32(np.column_stack([basis.levels, generic]))
-    log_lengths = np.ma.masked_invalid(np.log(genes.lengths(basis.genes, problem.reference.species)))
-    log_lengths = np.float32((log_lengths - log_lengths[fitted].mean()).filled(0) * has_trends)
+    levels = np.asarray(np.column_stack([basis.levels, generic]), np.float32)
+    known_lengths = np.ma.masked_invalid(np.log(genes.lengths(basis.genes, problem.reference.species)))
+    log_lengths = np.asarray((known_lengths - known_lengths[fitted].mean()).filled(0) * has_trends, np.float32)
     design = robust_fit.Design(
         profiles=levels[fitted],
-        variance=np.float32(np.pad(basis.variance[fitted], ((0, 0), (0, 1)))),
-        gene_scatter=np.float32(basis.platform_variance[fitted]),
+        variance=np.asarray(np.pad(basis.variance[fitted], ((0, 0), (0, 1))), np.float32),
+        gene_scatter=np.asarray(basis.platform_variance[fitted], np.float32),
         covariate=log_lengths[fitted],
-        independence=np.float32(gene_choice.gene_weights(basis.levels[fitted], len(markers))),
-        floor=np.float32(FLOOR * np.median(basis.levels[markers].max(axis=1))),
+        independence=np.asarray(gene_choice.gene_weights(basis.levels[fitted], len(markers)), np.float32),
+        floor=np.asarray(FLOOR * np.median(basis.levels[markers].max(axis=1)), np.float32),
     )
     even = design.profiles[:, :types].mean(axis=1)[None]
     information = robust_fit.information_at(design, even)[:types, :types]

@@ -40,7 +40,7 @@ def pool(reference: Reference) -> Pooled:
     in_pair, in_study, in_type = (_indicator(codes) for codes in (pair_of_group, study, kind))
     units = reference.studies["units"].to_numpy()
     to_molecules = {unit: molecule_factors(reference.genes, reference.species, unit) for unit in set(units)}
-    sums = reference.sums * np.float32([to_molecules[unit] for unit in units])[reference.group_studies]
+    sums = reference.sums * np.asarray([to_molecules[unit] for unit in units], np.float32)[reference.group_studies]
     group_depth = _depths(reference, sums)
     cells, depth = in_pair @ reference.groups["cells"].to_numpy(np.float32), in_pair @ group_depth
     if empty := [name for name, total in zip(reference.types, in_type @ depth, strict=True) if not total]:
@@ -69,7 +69,7 @@ def _depths(reference: Reference, sums: np.ndarray) -> np.ndarray:
     studies = reference.studies.iloc[reference.group_studies]
     most = reference.groups["cells"].to_numpy() * MAX_MOLECULES_PER_CELL
     depths = np.where(studies["units"].isin(["umi", "counts"]), np.minimum(totals, most), most / 4)
-    return np.float32(np.where(studies["kind"] == "cells", depths, PROFILE_DEPTH) * (totals > 0))
+    return np.asarray(np.where(studies["kind"] == "cells", depths, PROFILE_DEPTH) * (totals > 0), np.float32)
 
 
 def _alternate(
@@ -91,7 +91,9 @@ def _alternate(
         logs = np.log((in_study @ observed + FACTOR_PSEUDO_LEVEL) / (expected + FACTOR_PSEUDO_LEVEL))
         # A study's typical factor is 1, and so is a gene's: otherwise factors and scales could trade places.
         telling = expected > FACTOR_PSEUDO_LEVEL
-        logs -= np.float32([[np.median(row[use]) if use.any() else 0] for row, use in zip(logs, telling, strict=True)])
+        logs -= np.asarray(
+            [[np.median(row[use]) if use.any() else 0] for row, use in zip(logs, telling, strict=True)], np.float32
+        )
         factors = np.exp(logs - (study_shares * logs).sum(axis=0))
         scales = row_totals / np.maximum((measured[study] * factors[study] * levels[kind]).sum(axis=1), TINY)
     return levels, factors, scales
@@ -114,7 +116,7 @@ def _spread(
     totals = np.maximum(sums.sum(axis=1), TINY)
     scales = totals / np.maximum((reference.measured[study] * factors[study] * levels[kind]).sum(axis=1), TINY)
     donor_shares = depth / np.maximum(np.bincount(pair, depth), TINY)[pair]
-    shares = pair_shares[pair] * np.float32(donor_shares)[:, None]
+    shares = pair_shares[pair] * np.asarray(donor_shares, np.float32)[:, None]
     divisors = scales[:, None] * factors[study]
     noise = levels[kind] * (totals / np.maximum(depth, 1))[:, None] / divisors
     in_type = _indicator(kind)

@@ -57,7 +57,7 @@ class CountModel:
     @classmethod
     def of(cls, weighted_rates: np.ndarray, groups: np.ndarray) -> CountModel:
         profiles = count_fit.group_sums(weighted_rates, groups)
-        return cls(np.float32(profiles / profiles.sum(axis=0)), profiles.sum(axis=0))
+        return cls(np.asarray(profiles / profiles.sum(axis=0), np.float32), profiles.sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,9 @@ def prepare(problem: Problem) -> Solver:
         solver,
         sums.notes,
         basis.provenance | sums.provenance | {"fitted_genes": len(markers), "neighbours": problem.neighbours},
-        refine=partial(borrow_from_neighbours, mixtures.coordinates) if problem.neighbours else None,
+        refine=partial(borrow_from_neighbours, mixtures.coordinates)
+        if problem.neighbours and mixtures.coordinates is not None
+        else None,
     )
 
 

@@ -142,7 +142,7 @@ def gauge_for(
         gene_scatter=gene_scatter,
         anchors=anchors,
         exclusive=exclusive,
-        extrapolation=np.float32(on_level[1] @ np.linalg.pinv(on_level[0])).T,
+        extrapolation=np.asarray(on_level[1] @ np.linalg.pinv(on_level[0]), np.float32).T,
         trust=1 / (highest[exclusive] * (unsteadiness + 0.1)),
         most_scatter=np.inf if is_array else USUAL_SCATTER,
         has_shared_genes=_share_genes(levels[:, :-1]),
