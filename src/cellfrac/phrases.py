@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 
 def counted(count: int, noun: str) -> str:
@@ -15,6 +16,11 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     if len(words) > most + 1:
         words = [*words[:most], f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def as_list(given: Any) -> list[Any]:
+    """An option that takes nothing, one thing or several."""
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def split_names(names: str | Iterable[object] | None) -> list[str]:

@@ -157,6 +157,14 @@ def test_a_dry_run_shows_sizes_and_touches_nothing(archives, tmp_path):
     assert (archives.downloads(), list(tmp_path.iterdir())) == ([], [])
 
 
+@pytest.mark.parametrize("command", ["index", "refresh"])
+def test_the_table_of_studies_is_not_written_over_a_matrix(command, tmp_path):
+    matrix = tmp_path / "cells.h5ad"
+    matrix.write_bytes(b"precious")
+    ran = CliRunner().invoke(app, ["corpus", command, "--source", str(tmp_path), "-o", str(matrix)])
+    assert (type(ran.exception), matrix.read_bytes()) == (InputError, b"precious")
+
+
 def test_a_listing_whose_pages_go_round_is_a_failure(archives):
     page = {"hits": [], "pagination": {"next": f"{archives.site.url}/hca/index/projects?search_after=1"}}
     archives.site.faults["/hca/index/projects"] = [Reply(page)] * 5

@@ -20,6 +20,7 @@ from cellfrac.deconv.reference_build import in_species
 from cellfrac.deconv.runner import grouping, problem_facts
 from cellfrac.errors import InputError
 from cellfrac.model.registry import load_model
+from cellfrac.phrases import as_list
 from cellfrac.storage.atomic import refuse_overwriting_inputs
 from cellfrac.storage.read import read_dataset
 from cellfrac.storage.store import StoreLike
@@ -60,7 +61,7 @@ def annotate(
     `label_key` and `label_map` describe the reference. `output` is a table, or an .h5ad copy of the input with the
     labels added. The input never changes: `add_to` of the answer puts the labels in an AnnData.
     """
-    references = list(reference) if isinstance(reference, list | tuple) else [] if reference is None else [reference]
+    references = as_list(reference)
     if references and model is not None:
         raise InputError("Cells are labelled by a model or by a reference; give --model or -r, not both.")
     if not (0 <= min_confidence <= 1 and 0 <= neighbours <= MAX_NEIGHBOURS and 1 <= rounds <= MAX_ROUNDS):

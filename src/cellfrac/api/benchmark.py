@@ -17,7 +17,7 @@ import pandas as pd
 from cellfrac.api import benchmark_plan, contest
 from cellfrac.api.benchmark_plan import Plan, Round
 from cellfrac.api.contest import Entrant, Outcome
-from cellfrac.api.deconvolve import read_rna_per_cell as read_rna_per_cell
+from cellfrac.api.deconvolve import read_rna_per_cell
 from cellfrac.api.reference import load_reference
 from cellfrac.compute.cluster import connect
 from cellfrac.deconv.contract import Method
@@ -26,6 +26,7 @@ from cellfrac.deconv.reference import Reference
 from cellfrac.deconv.scoreboard import CONSTANT, SCORES, Benchmark
 from cellfrac.errors import CellfracError, InputError
 from cellfrac.model.registry import load_model
+from cellfrac.phrases import as_list, split_names
 from cellfrac.storage.artefacts import stamp
 from cellfrac.storage.atomic import atomic_path, refuse_overwriting_inputs
 from cellfrac.storage.read import read_dataset
@@ -72,7 +73,7 @@ def benchmark(
     cells; `levels` are those of a sweep, and `grid` is the side of a square. `each_reference` also tries each study
     of the reference alone. A method is a name, a name with its options such as "dwls+tmm", "all", or a `Method`.
     """
-    sources, references = _as_list(data), _as_list(reference)
+    sources, references = as_list(data), as_list(reference)
     if not sources:
         raise InputError("Name at least one study, or real samples with their --truth.")
     if output is not None:
@@ -121,12 +122,8 @@ def benchmark(
     return found
 
 
-def _as_list(sources: Any) -> list[Any]:
-    return [] if sources is None else list(sources) if isinstance(sources, list | tuple) else [sources]
-
-
 def _words(text: str | Sequence[str] | None) -> list[str]:
-    return [word.strip() for part in _as_list(text) for word in part.split(",") if word.strip()]
+    return split_names(",".join(as_list(text)))
 
 
 def _play(

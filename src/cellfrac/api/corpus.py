@@ -13,11 +13,13 @@ import pandas as pd
 from cellfrac.api.ingest import ingest
 from cellfrac.compute.qc import check_preset
 from cellfrac.errors import InputError, NotFoundError
+from cellfrac.phrases import as_list
 from cellfrac.storage.corpus import Corpus, Query, Record
 from cellfrac.storage.corpus.draft import study_name
 from cellfrac.storage.corpus.export import write_h5ad
 from cellfrac.storage.corpus.query import checked_origin
 from cellfrac.storage.corpus.verify import find_problems
+from cellfrac.storage.outputs import check_output_file
 from cellfrac.storage.read import read_dataset
 from cellfrac.storage.store import StoreLike, checked_name, open_store
 
@@ -49,7 +51,7 @@ def add_studies(
     files cannot be read, the others are added before the error is raised. Returns a row for each study, with its
     `outcome`: added, replaced, unchanged or duplicate.
     """
-    sources = list(files) if isinstance(files, list | tuple) else [files]
+    sources = as_list(files)
     if not sources:
         raise InputError("Name at least one file to add.")
     if name is not None and len(sources) > 1:
@@ -144,8 +146,7 @@ def export_cells(
     tells the zeros that mean unmeasured from the others.
     """
     output, query = Path(output), query or Query()
-    if output.suffix != ".h5ad" or output.is_dir():
-        raise InputError(f"The export is an AnnData file; give a name that ends in .h5ad, not {output.name!r}.")
+    check_output_file(output, [".h5ad"])
     if genes not in ("shared", "all"):
         raise InputError(f"--genes is shared or all, not {genes!r}.")
     studies = Corpus(open_store(store)).select(query, snapshot=snapshot, full=True)

@@ -13,14 +13,15 @@ import numpy as np
 import pandas as pd
 
 from cellfrac.api.derived import TRANSFER, cells_at, chosen_records, cluster_names, cluster_table, update_page
+from cellfrac.compute.groups import sample_each
 from cellfrac.compute.toolkit import Toolkit, toolkit_for
-from cellfrac.deconv.reference_build import sample_cells
 from cellfrac.errors import InputError
 from cellfrac.model.teachers import gather_teachers
 from cellfrac.progress import track
 from cellfrac.storage.corpus import Corpus, Record
 from cellfrac.storage.dataset import Dataset
 from cellfrac.storage.labels import is_no_label
+from cellfrac.storage.outputs import TABLE_SUFFIXES, check_output_file
 from cellfrac.storage.store import StoreLike, open_store
 from cellfrac.storage.tables import read_table, write_table
 
@@ -125,7 +126,7 @@ def _teaching_cells(corpus: Corpus, records: list[Record], seed: int) -> list[Da
         sizes = labels.value_counts().to_numpy()
         taken = np.minimum(sizes, np.arange(1, TEACHING_CELLS_PER_LABEL + 1)[:, None]).sum(1)
         quota = max(1, int((taken <= TEACHING_CELLS // len(records)).sum()))
-        samples.append(cells_at(study, np.flatnonzero(sample_cells(labels, quota, seed))))
+        samples.append(cells_at(study, np.flatnonzero(sample_each(labels, quota, np.random.default_rng(seed)))))
     return samples
 
 
@@ -137,8 +138,7 @@ def export_labels(
     There is a row for each cell that passes QC or, with `clusters`, for each cluster of the label transfer, with its
     marker genes. `output` is a .tsv or .csv file that does not exist yet.
     """
-    if output is not None and Path(output).suffix.lower() not in (".tsv", ".csv"):
-        raise InputError(f"Labels are written as .tsv or .csv, which {output} is not.")
+    check_output_file(output, TABLE_SUFFIXES)
     if output is not None and Path(output).exists():
         raise InputError(f"{output} exists, and may hold corrections. Remove it, or choose another name.")
     corpus = Corpus(open_store(store))

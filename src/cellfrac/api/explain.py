@@ -11,6 +11,7 @@ import pandas as pd
 
 from cellfrac.api.deconvolve import split_types
 from cellfrac.api.groups import column_of
+from cellfrac.compute.groups import sample_each
 from cellfrac.deconv import runner
 from cellfrac.deconv.contract import Problem
 from cellfrac.deconv.explanation import Explanation
@@ -68,7 +69,7 @@ def explain(
             raise InputError(f"There is no group {absent[0]!r}. The groups are: {', '.join(groups.dropna().unique())}.")
         groups = groups.where(groups.isin(list(types)))
     if groupby is not None:
-        draw = pd.Series(rng.random(len(data)), groups.index).groupby(groups).rank() <= per_group
+        draw = sample_each(groups, per_group, rng)
         data, groups = data.take(np.flatnonzero(draw)), groups[draw]
     _check_size(len(data), network)
     inputs, baseline, genes, sound = _inputs(network, data)

@@ -105,12 +105,12 @@ def explain(
     """Show the genes behind a model's answers."""
     from cellfrac.api.explain import explain
     from cellfrac.api.report import check_report_path, write_report
-    from cellfrac.deconv.annotation_files import check_output
+    from cellfrac.deconv.explanation import SUFFIXES
     from cellfrac.storage.atomic import refuse_overwriting_inputs
+    from cellfrac.storage.outputs import check_output_file
 
     check_report_path(report)
-    if output:
-        check_output(output)
+    check_output_file(output, SUFFIXES)
     refuse_overwriting_inputs([output, report], [samples, metadata, gene_map])
     explanation = explain(
         samples,

@@ -67,6 +67,7 @@ def index(
     """List the studies that archives offer, and what has become of each. Fetches none."""
     from cellfrac.api.refresh import index_archives
 
+    _check_table(output)
     found = index_archives(sources=sources, retry=retry, store=store, **_filters_of(context))
     _show_index(found, dry_run)
     _conclude(found, output)
@@ -99,6 +100,7 @@ def refresh(
     """Fetch and store the studies that are new or changed, embed and label them, and take a snapshot."""
     from cellfrac.api import refresh as api
 
+    _check_table(output)
     shared: dict[str, Any] = {"sources": sources, "retry": retry, "store": store, **_filters_of(context)}
     if dry_run:
         found = api.index_archives(**shared)
@@ -121,6 +123,12 @@ def refresh(
 def _filters_of(context: typer.Context) -> dict[str, Any]:
     """The filters among a command's options."""
     return {name: context.params[name] for name in _FILTERS if name in context.params}
+
+
+def _check_table(output: Path | None) -> None:
+    from cellfrac.storage.outputs import TABLE_SUFFIXES, check_output_file
+
+    check_output_file(output, TABLE_SUFFIXES)
 
 
 def _show_index(found: "Refreshed", only_new: bool) -> None:

@@ -1,10 +1,11 @@
-"""Sums, means and samples of rows, by the number of each row's group."""
+"""Sums, means and samples of rows, by group."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from cellfrac.storage.dataset import Matrix, dense
 
@@ -31,3 +32,18 @@ def group_means(values: Matrix, groups: np.ndarray, count: int = 0) -> np.ndarra
 def sample_rows(count: int, most: int, seed: int) -> np.ndarray:
     """Up to `most` of `count` positions, ascending."""
     return np.sort(np.random.default_rng(seed).permutation(count)[:most])
+
+
+def random_places(groups: np.ndarray | pd.Series, rng: np.random.Generator) -> np.ndarray:
+    """1, 2, 3 and so on for the rows of each group, in a random order. Groups may be names; NaN for a row with none."""
+    return pd.Series(rng.random(len(groups))).groupby(np.asarray(groups)).rank(method="first").to_numpy()
+
+
+def sample_each(groups: np.ndarray | pd.Series, quota: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of up to `quota` random rows of each group."""
+    return random_places(groups, rng) <= quota
+
+
+def spaced_rows(count: int, most: int) -> np.ndarray:
+    """Up to `most` of `count` positions, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 
 from cellfrac.storage.dataset import Matrix, dense
 
@@ -39,9 +38,3 @@ def grid_squares(coordinates: np.ndarray, sections: np.ndarray, side: float) -> 
     steps = np.floor((coordinates[:, :2] - coordinates[:, :2].min(0)) / side).astype(np.int64)
     squares, places = np.unique(np.column_stack([sections, steps]), axis=0, return_inverse=True)
     return squares, places.ravel()
-
-
-def membership(groups: np.ndarray, count: int) -> sparse.csr_matrix:
-    """Groups by rows, 0 or 1, so that a product with it sums each group. A row of group -1 is in none."""
-    rows = np.flatnonzero(groups >= 0)
-    return sparse.csr_matrix((np.ones(len(rows), np.float32), (groups[rows], rows)), (count, len(groups)))

@@ -16,6 +16,7 @@ from cellfrac.storage import files
 from cellfrac.storage.artefacts import stamp
 from cellfrac.storage.atomic import atomic_path
 from cellfrac.storage.dataset import Dataset
+from cellfrac.storage.outputs import TABLE_SUFFIXES, check_output_file
 from cellfrac.storage.readers.sources import Container
 from cellfrac.storage.tables import write_table
 
@@ -29,8 +30,7 @@ EMBEDDINGS = ("X_umap", "X_tsne")
 
 
 def check_output(path: str | Path, key: str = "cellfrac") -> None:
-    if Path(path).suffix.lower() not in (".h5ad", ".tsv", ".csv") or Path(path).is_dir() or "://" in str(path):
-        raise InputError(f"Cannot write {path}: name a local file that ends in .h5ad, .tsv or .csv.")
+    check_output_file(path, (".h5ad", *TABLE_SUFFIXES))
     if not key or "/" in key:
         raise InputError(f"{key!r} cannot start the name of a column in an h5ad file.")
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from cellfrac.compute.groups import sample_each
 from cellfrac.compute.likeness import Likeness
 from cellfrac.deconv.contract import Problem
 from cellfrac.deconv.default import gene_choice
@@ -133,8 +134,7 @@ def _examples(
         depths = np.exp(rng.uniform(np.log(50), np.log(2000), (len(types), 1)))
         return rng.poisson(rates * depths / np.maximum(rates.sum(1, keepdims=True), 1e-9)).astype(np.float32), types
     all_types = reference.group_types[reference.cell_groups]
-    places = pd.Series(rng.random(len(all_types))).groupby(all_types).rank()
-    rows = np.flatnonzero(places <= min(CELLS_OF_A_TYPE, MOST_CELLS // count))
+    rows = np.flatnonzero(sample_each(all_types, min(CELLS_OF_A_TYPE, MOST_CELLS // count), rng))
     genes, types = reference.genes.get_indexer(basis.genes[markers]), all_types[rows]
     studies = reference.group_studies[reference.cell_groups[rows]]
     names, units = basis.genes[markers], reference.studies["units"]

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cellfrac.compute import simulate
+from cellfrac.compute.groups import membership, random_places, sample_each
 from cellfrac.deconv.reference import Reference
 from cellfrac.errors import InputError
 from cellfrac.storage import labels
@@ -70,12 +71,6 @@ def _relabelled(study: Dataset, cell_labels: pd.Series) -> Dataset:
     return replace(study, obs=study.obs.assign(label=cell_labels.to_numpy(object)))
 
 
-def _places_within_label(study: Dataset, seed: int) -> pd.Series:
-    """1, 2, 3 and so on for the cells of each label, in a random order; NaN for a cell with no label."""
-    lots = pd.Series(np.random.default_rng(seed).random(len(study)), study.obs.index)
-    return lots.groupby(study.obs["label"].to_numpy()).rank(method="first")
-
-
 def divide(study: Dataset, first: np.ndarray) -> tuple[Dataset, Dataset]:
     """The study twice: with only the cells of `first` labelled, and with only the others."""
     cell_labels = study.obs["label"]
@@ -84,7 +79,7 @@ def divide(study: Dataset, first: np.ndarray) -> tuple[Dataset, Dataset]:
 
 def halves(study: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     """Each type's cells in two random halves."""
-    return divide(study, _places_within_label(study, seed).to_numpy() % 2 == 0)
+    return divide(study, random_places(study.obs["label"], np.random.default_rng(seed)) % 2 == 0)
 
 
 def in_shared_types(study: Dataset, reference: Reference, label_map: Any) -> tuple[Dataset, list[str]]:
@@ -115,7 +110,8 @@ def pool_of(study: Dataset, reference: Reference, *, label_map: Any, seed: int) 
         raise InputError(f"{study.name} has fewer than two types with {FEWEST_CELLS_OF_A_TYPE} cells to mix.")
     if len(enough) < len(sizes):
         log.info(f"{study.name}: too few cells to mix: {', '.join(sizes.index.difference(enough))}.")
-    kept = study.obs["label"].isin(enough).to_numpy() & (_places_within_label(study, seed) <= MOST_CELLS_OF_A_TYPE)
+    drawn = sample_each(study.obs["label"], MOST_CELLS_OF_A_TYPE, np.random.default_rng(seed))
+    kept = study.obs["label"].isin(enough).to_numpy() & drawn
     return Pool(study.take(np.flatnonzero(kept)), types)
 
 
@@ -150,7 +146,7 @@ class Grid:
         """A spot for each square that has cells of the reference's types, holding all of its cells."""
         slide, types = in_shared_types(slide, reference, label_map)
         counts = pd.crosstab(self.places, slide.obs["label"].to_numpy()).reindex(columns=types, fill_value=0)
-        members = simulate.membership(counts.index.get_indexer(self.places), len(counts))
+        members = membership(counts.index.get_indexer(self.places), len(counts))
         squares = self.squares[counts.index]
         names = pd.Index(["_".join(map(str, square)) for square in squares])
         spots = replace(

@@ -11,9 +11,11 @@ import pandas as pd
 
 from cellfrac.storage.artefacts import stamp
 from cellfrac.storage.atomic import atomic_path
+from cellfrac.storage.outputs import TABLE_SUFFIXES, check_output_file
 from cellfrac.storage.tables import write_table
 
 FORMAT_VERSION = 1
+SUFFIXES = (".h5ad", *TABLE_SUFFIXES)
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +49,7 @@ class Explanation:
 
     def write(self, path: str | Path, *, top: int = 50) -> None:
         """Write the `top` genes as .tsv or .csv, or every attribution as .h5ad, with `outputs` as its obs."""
+        check_output_file(path, SUFFIXES)
         if Path(path).suffix.lower() != ".h5ad":
             write_table(self.top_genes(top), path, index=False)
             return

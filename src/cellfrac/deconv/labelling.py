@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cellfrac.compute.groups import spaced_rows
 from cellfrac.deconv.annotation import UNASSIGNED
 from cellfrac.deconv.cell_classifier import Classifier
 from cellfrac.progress import track
@@ -30,10 +31,6 @@ class Calls:
     points: np.ndarray | None  # principal components
 
 
-def _evenly(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).astype(int)
-
-
 def classify(classifier: Classifier, cells: Dataset, *, with_points: bool, seed: int) -> Calls:
     """One pass over the cells, keeping only a few numbers of each."""
     axes = _axes(classifier, cells, seed) if with_points else None
@@ -51,13 +48,12 @@ def classify(classifier: Classifier, cells: Dataset, *, with_points: bool, seed:
 def _axes(classifier: Classifier, cells: Dataset, seed: int) -> np.ndarray | None:
     from sklearn.utils.extmath import randomized_svd
 
-    features = classifier(cells.take(_evenly(len(cells), CELLS_FOR_AXES)).rows(), cells.genes)[2]
+    features = classifier(cells.take(spaced_rows(len(cells), CELLS_FOR_AXES)).rows(), cells.genes)[2]
     features = features[~np.isnan(features[:, 0])]
     if len(features) < 2:
         return None
-    return randomized_svd(features - features.mean(0), min(COMPONENTS, *features.shape), n_iter=3, random_state=seed)[
-        2
-    ].T
+    count = min(COMPONENTS, *features.shape)
+    return randomized_svd(features - features.mean(0), count, n_iter=3, random_state=seed)[2].T
 
 
 def smoothed(calls: Calls, neighbours: int, rounds: int, seed: int) -> np.ndarray:
@@ -108,7 +104,7 @@ def layout(points: np.ndarray | None, seed: int) -> np.ndarray | None:
 
     if points is None or len(sound := np.flatnonzero(~np.isnan(points[:, 0]))) <= LAYOUT_NEIGHBOURS:
         return None
-    drawn = sound[_evenly(len(sound), CELLS_FOR_LAYOUT)]
+    drawn = sound[spaced_rows(len(sound), CELLS_FOR_LAYOUT)]
     graph = fuzzy_graph(*nearest(points[drawn], points[drawn], LAYOUT_NEIGHBOURS))
     places = np.full((len(points), 2), np.nan, np.float32)
     places[drawn] = umap_layout(graph, points[drawn, :2], min_dist=0.3, seed=seed)

@@ -12,6 +12,7 @@ from scipy.sparse import csr_matrix
 
 from cellfrac.compute import integration, qc
 from cellfrac.compute.doublets import doublet_scores
+from cellfrac.compute.groups import membership
 from cellfrac.compute.self_projection import most_confident, reconcile, self_projection
 from cellfrac.compute.toolkit import Toolkit, toolkit_for
 from cellfrac.deconv.reference import Reference
@@ -121,14 +122,13 @@ def _of_cells(reference: Reference, counts: csr_matrix, cells: pd.DataFrame) -> 
     """The reference of these cells alone, with its types, genes and names as they were."""
     grouped = cells.groupby(["study", "donor", "label", "type"], sort=False)
     groups, places = grouped.size().rename("cells").reset_index(), grouped.ngroup().to_numpy()
-    membership = csr_matrix((np.ones(len(cells), np.float32), (places, np.arange(len(cells)))))
     used = reference.studies.index.isin(groups["study"])
     return replace(
         reference,
         studies=reference.studies[used],
         measured=reference.measured[used],
         groups=groups,
-        sums=(membership @ counts).toarray(),
+        sums=(membership(places, len(groups)) @ counts).toarray(),
         cells=counts,
         cell_groups=places,
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cellfrac.compute.groups import membership, sample_each
 from cellfrac.deconv.reference import Reference
 from cellfrac.errors import InputError, LimitError
 from cellfrac.progress import track
@@ -41,15 +42,13 @@ def summarise(study: Dataset, quota: int, seed: int) -> Reference:
     from scipy.sparse import csr_matrix, vstack
 
     groups, group_of_cell = _group_cells(study)
-    sampled = sample_cells(study.obs["label"], quota, seed)
+    sampled = sample_each(study.obs["label"], quota, np.random.default_rng(seed))
     sums = np.zeros((len(groups), len(study.genes)))
     kept = []
     for place, block in track(study.blocks(), f"Reading {study.name}", -(-len(study) // study.block_rows)):
         rows = np.flatnonzero(group_of_cell[place] >= 0)
-        ones = np.ones(len(rows), np.float32)
-        membership = csr_matrix((ones, (group_of_cell[place][rows], rows)), (len(groups), block.shape[0]))
         _refuse_bad_values(study, place, block, rows)
-        sums += dense(membership @ block)
+        sums += dense(membership(group_of_cell[place], len(groups)) @ block)
         kept.append(csr_matrix(block[np.flatnonzero(sampled[place])]))
     return replace(
         _one_study(study, groups, sums), cells=vstack(kept, format="csr"), cell_groups=group_of_cell[sampled]
@@ -81,12 +80,6 @@ def _check_type_count(count: int, study: Dataset) -> None:
             f"{study.name} would give {count:,} cell types; the limit is {MAX_TYPES:,}. "
             "If it holds cells, name their column of types with --label-key."
         )
-
-
-def sample_cells(cell_labels: pd.Series, quota: int, seed: int) -> np.ndarray:
-    """A mask of up to `quota` random cells of each label."""
-    lots = pd.Series(np.random.default_rng(seed).random(len(cell_labels)))
-    return (lots.groupby(cell_labels.to_numpy()).rank() <= quota).to_numpy()
 
 
 def _refuse_bad_values(study: Dataset, place: slice, block: Matrix, rows: np.ndarray) -> None:

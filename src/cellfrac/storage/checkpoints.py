@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ import fsspec
 import numpy as np
 
 from cellfrac.errors import InputError
+from cellfrac.storage.arrays import read_arrays, write_arrays
 from cellfrac.storage.artefacts import check_stamp, stamp
 from cellfrac.storage.store import open_store
 
@@ -35,13 +35,12 @@ class Checkpoints:
     def write(self, name: str, arrays: Mapping[str, np.ndarray], facts: Any = None) -> None:
         if not self._names:
             self._store.write_json(_STAMP, stamp(KIND, FORMAT_VERSION))
-        content = io.BytesIO()
-        np.savez(content, allow_pickle=False, facts=np.frombuffer(json.dumps(facts).encode(), np.uint8), **arrays)
-        self._store.write_bytes(f"{name}.npz", content.getvalue())
+        encoded = np.frombuffer(json.dumps(facts).encode(), np.uint8)
+        write_arrays(self._store, f"{name}.npz", {"facts": encoded, **arrays})
         self._names.add(f"{name}.npz")
 
     def read(self, name: str) -> tuple[dict[str, np.ndarray], Any]:
-        arrays = dict(np.load(io.BytesIO(self._store.read_bytes(f"{name}.npz"))))
+        arrays = read_arrays(self._store, f"{name}.npz")
         return arrays, json.loads(arrays.pop("facts").tobytes())
 
     def discard(self) -> None:

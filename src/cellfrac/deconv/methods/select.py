@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cellfrac.compute import transfer
+from cellfrac.compute.groups import spaced_rows
 from cellfrac.deconv.contract import Estimate, Method, Problem, Solver
 from cellfrac.deconv.default.basis import Basis, basis_of
 from cellfrac.deconv.default.gene_choice import MARKER_PSEUDO_LEVEL, MARKERS_PER_TYPE, marker_genes
@@ -113,7 +114,7 @@ def choose_features(problem: Problem, basis: Basis) -> tuple[Features, tuple[str
 
 def cohort_of(mixtures: Dataset, basis: Basis, genes: np.ndarray) -> np.ndarray:
     """The sound mixtures, or an evenly spaced sample of them, in an order that does not depend on the file's."""
-    block = mixtures.take(np.linspace(0, len(mixtures) - 1, min(len(mixtures), COHORT_SAMPLES)).astype(int)).rows()
+    block = mixtures.take(spaced_rows(len(mixtures), COHORT_SAMPLES)).rows()
     values = read(block[np.flatnonzero(faults(block, mixtures.genes) == "")], basis, genes)
     values = values[values.any(1)]
     return values[np.argsort(np.sqrt(values / values.sum(1, keepdims=True)).sum(1))]
