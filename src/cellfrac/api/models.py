@@ -87,11 +87,13 @@ def undo_promotion(*, store: StoreLike = None) -> str:
 
 def sum_up_ontology(result: Result) -> pd.DataFrame:
     """Fractions at every level: a column for each Cell Ontology term at or above the result's types, broadest first."""
-    from cellfrac.storage import ontology
+    from cellfrac.storage import labels, ontology
 
-    terms = result.provenance["terms"]
-    lineages = {name: {term, *ontology.ancestors(term)} for name in result.types if (term := terms.get(name))}
-    levels = sorted(set().union(*lineages.values()), key=lambda term: (len(ontology.ancestors(term)), term))
-    membership = np.array([[level in lineage for level in levels] for lineage in lineages.values()], dtype=float)
-    sums = result.fractions[list(lineages)].to_numpy() @ membership.reshape(len(lineages), len(levels))
+    terms = {name: term for name in result.types if (term := result.provenance["terms"].get(name))}
+    above = {
+        level for term in terms.values() for level in (term, *ontology.ancestors(term)) if labels.covers(level, term)
+    }
+    levels = sorted(above, key=lambda level: (len(ontology.ancestors(level)), level))
+    membership = np.array([[labels.covers(level, term) for level in levels] for term in terms.values()], dtype=float)
+    sums = result.fractions[list(terms)].to_numpy() @ membership.reshape(len(terms), len(levels))
     return pd.DataFrame(sums, index=result.fractions.index, columns=[ontology.name_of(level) for level in levels])

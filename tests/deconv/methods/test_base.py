@@ -103,6 +103,7 @@ profiles = pandas.DataFrame(model.profiles, list(model.terms), model.profile_gen
 types = ["B", "NK", "pancreatic delta cell", "neuron"]
 result = cellfrac.deconvolve(profiles.loc[types].T, units="tpm")
 assert result.types == list(model.terms)
+assert cellfrac.sum_up_ontology(result)["neuron"].equals(result.fractions["neuron"])
 assert result.fractions.idxmax(axis=1).tolist() == types
 assert not {"tensorflow", "keras", "numba", "distributed"} & set(sys.modules)
 """
