@@ -27,6 +27,7 @@ USUAL_SCATTER = 0.35
 # genes at random leave that slope near 1, and then excuse all scatter; the fit's floor hides about half of it.
 PLATFORM_SLOPES = (0.8, 0.88)
 PLATFORM_SCATTERS = (0.1, 0.25)
+PLATFORM_SHORTFALLS = (0.3, 0.55)  # nor do they make the markers fall short together
 HIDDEN_SCATTER = 2.0
 GENERIC_QUANTILE = 0.25
 LEAST_SHARED = 0.2  # the mean correlation of types' log levels; it is above 0.5 over whole transcriptomes
@@ -56,6 +57,7 @@ class Gauge:
         shortfall = self._shortfall(samples, quanta + total, fit.amounts[:, :-1])
         scatter = np.minimum(fit.scatter, self.most_scatter)
         at_random = np.interp(slope, PLATFORM_SLOPES, (0, 1)) * np.interp(fit.scatter, PLATFORM_SCATTERS, (0, 1))
+        at_random *= np.interp(shortfall, PLATFORM_SHORTFALLS, (1, 0))
         scatter = scatter + at_random * (HIDDEN_SCATTER * fit.scatter - scatter)
         foreign, evidence = self._foreign(samples, quanta, fit._replace(scatter=scatter), total)
         if not self.has_shared_genes:
