@@ -21,6 +21,7 @@ from cellfrac.storage import files
 from cellfrac.storage.checkpoints import Checkpoints
 from cellfrac.storage.dataset import Dataset, RowSource
 from cellfrac.storage.readers.converted import Converted
+from cellfrac.storage.readers.parquet import SamplesAsRows
 from cellfrac.storage.readers.sources import OnDisk
 
 if TYPE_CHECKING:
@@ -42,19 +43,18 @@ class _Work:
     genes: pd.Index
     block_rows: int
     source: Converted | None
-    _by_thread: dict[int, Any] = field(default_factory=dict)
+    _open: dict[int, tuple[Any, threading.Lock]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_by_thread": {}}
+        return {**vars(self), "_open": {}}
 
     def read(self, source: Converted, rows: slice) -> RowSource:
-        # An open file serves one reader at a time, so each thread opens its own.
-        thread = threading.get_ident()
-        if thread not in self._by_thread:
-            self._by_thread[thread] = copy.deepcopy(source.source)
-        file = self._by_thread[thread]
+        # An open file serves one reader at a time, so each thread opens its own. Threads take turns at a wide
+        # Parquet file, whose footer alone can fill hundreds of megabytes.
+        reader = 0 if isinstance(source.source, SamplesAsRows) else threading.get_ident()
+        file, turn = self._open.setdefault(reader, (copy.deepcopy(source.source), threading.Lock()))
         # Slicing and conversion both copy, so they wait for the blocks, which are far smaller than a band.
-        with files.explained(file.place):
+        with turn, files.explained(file.place):
             return replace(source, source=file.read(rows.start, rows.stop))
 
 
