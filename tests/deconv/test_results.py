@@ -83,3 +83,11 @@ def test_a_word_among_the_shares_is_named():
     table = pd.DataFrame({"p": [0.5, "n.d."], "q": [0.5, 0.2]}, ["s1", "s2"])
     with pytest.raises(cellfrac.InputError, match=r"'n\.d\.' at s2, p"):
         read_result(table)
+
+
+def test_a_requested_type_that_comes_first_in_the_reference_still_groups_the_rest():
+    blood = TRUTH.set_axis(["B cell", "CD4 T", "Monocyte", "NK"], axis=1)
+    mixtures, shares = synthetic.mixtures(blood)
+    fractions = cellfrac.deconvolve(mixtures, reference=blood * 1e6, method="nnls", types="B cell").fractions
+    assert list(fractions) == ["B cell", "other"]
+    np.testing.assert_allclose(fractions["other"], 1 - shares["B cell"], atol=0.02)

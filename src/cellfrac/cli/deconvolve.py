@@ -12,7 +12,7 @@ app = typer.Typer()
 reference_app = typer.Typer(help="Build and inspect references.", no_args_is_help=True)
 app.add_typer(reference_app, name="reference")
 
-SHOWN_SAMPLES = 12
+SHOWN_SAMPLES, SHOWN_TYPES = 12, 8
 
 
 @app.command()
@@ -88,7 +88,10 @@ def deconvolve(
     result.write(output)
     if report:
         write_report(result, report)
-    show_table(result.fractions.rename_axis(None), max_rows=SHOWN_SAMPLES)
+    minor = result.fractions[result.types].mean().sort_values(ascending=False).index[SHOWN_TYPES:]
+    show_table(result.fractions.drop(columns=minor).rename_axis(None), max_rows=SHOWN_SAMPLES)
+    if len(minor):
+        note(f"These are the {SHOWN_TYPES} most abundant of {len(result.types)} types.")
     for line in result.verdicts():
         note(line)
     note(f"Wrote {output}" + (f" and {report}." if report else "."))

@@ -54,7 +54,7 @@ def prepare(method: Method, problem: Problem) -> Solver:
     solver = method.prepare(problem)
     if problem.reference is not None:
         solver = replace(solver, notes=(*problem.reference.notes, *solver.notes))
-    if problem.types is None or list(solver.terms)[: len(problem.types)] == list(problem.types):
+    if problem.types is None or list(solver.terms) in ([*problem.types], [*problem.types, "other"]):
         return solver
     terms, membership = grouping(solver.terms, problem.types)
     return replace(solver, terms=terms, solve=partial(_summed, solver.solve, membership))
