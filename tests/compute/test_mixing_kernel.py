@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cellfrac.compute.groups import level_for
 from cellfrac.compute.mixing import hierarchy
 from cellfrac.compute.mixing.catalogue import Group, list_cells
 from cellfrac.compute.mixing.draws import draw_uniformly
@@ -12,7 +13,7 @@ from cellfrac.compute.mixing.mixer import Mixer
 from cellfrac.compute.mixing.panel import Panel
 from cellfrac.compute.mixing.recipe import RECIPES, TEST_RECIPE, Recipe
 from cellfrac.compute.mixing.records import as_float16
-from cellfrac.compute.mixing.survey import choose_markers, level_for, take_survey
+from cellfrac.compute.mixing.survey import choose_markers, take_survey
 from tests import synthetic
 
 TRUTH = synthetic.profiles(types=4, genes=300)

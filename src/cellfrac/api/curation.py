@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cellfrac.api.derived import TRANSFER, cells_at, chosen_records, cluster_names, cluster_table, update_page
-from cellfrac.compute.groups import sample_each
+from cellfrac.compute.groups import level_for, sample_each
 from cellfrac.compute.toolkit import Toolkit, toolkit_for
 from cellfrac.errors import InputError
 from cellfrac.model.teachers import gather_teachers
@@ -123,9 +123,8 @@ def _teaching_cells(corpus: Corpus, records: list[Record], seed: int) -> list[Da
     for record in records:
         study = corpus.open(record)
         labels = _teaching_labels(study)
-        sizes = labels.value_counts().to_numpy()
-        taken = np.minimum(sizes, np.arange(1, TEACHING_CELLS_PER_LABEL + 1)[:, None]).sum(1)
-        quota = max(1, int((taken <= TEACHING_CELLS // len(records)).sum()))
+        level = level_for(labels.value_counts().to_numpy(), TEACHING_CELLS // len(records))
+        quota = int(np.clip(level, 1, TEACHING_CELLS_PER_LABEL))
         samples.append(cells_at(study, np.flatnonzero(sample_each(labels, quota, np.random.default_rng(seed)))))
     return samples
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cellfrac.api.mix import mix
 from cellfrac.api.models import compare_models, promote_if_better
-from cellfrac.api.train import preset_for, train
+from cellfrac.api.train import own_mixtures_key, preset_for, train
 from cellfrac.compute.mixing.catalogue import list_cells
 from cellfrac.compute.mixing.plan import spare_studies
 from cellfrac.errors import InputError
@@ -33,7 +33,7 @@ class Retraining:
 
     @property
     def mixtures_key(self) -> str:
-        return f"training/{self.name}/mixtures"
+        return own_mixtures_key(self.name)
 
 
 def pin_corpus(

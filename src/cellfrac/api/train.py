@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from cellfrac.compute.backend import check_device
 from cellfrac.compute.mixing.folder import Mixtures, open_mixtures
 from cellfrac.errors import InputError, NotFoundError
 from cellfrac.model import registry
@@ -48,6 +49,7 @@ def train(
     """
     store, name = open_store(store), registry.check_new_name(name)
     get_preset(preset, 0)
+    check_device(device)
     if epochs is not None and epochs < 1:
         raise InputError(f"Training needs at least one epoch, not {epochs}.")
     if mixtures is None:
@@ -61,8 +63,13 @@ def train(
     with folder.on_disk() as local:
         model = _fit(local, chosen, name, store, device, precision, checkpoint_seconds, seed)
     if mixtures is None:
-        store.remove(f"training/{name}/mixtures")
+        store.remove(own_mixtures_key(name))
     return model
+
+
+def own_mixtures_key(name: str) -> str:
+    """Where the store keeps mixtures that are made for one training, until it ends."""
+    return f"training/{name}/mixtures"
 
 
 def preset_for(preset: str | Preset, store: Store, snapshot: str | None = None) -> Preset:
@@ -89,7 +96,7 @@ def _mix_for(
     chosen = preset_for(preset, store)
     return mix(
         chosen.mixtures if count is None else count,
-        output=store.url(f"training/{name}/mixtures"),
+        output=store.url(own_mixtures_key(name)),
         recipe=chosen.recipe,
         overwrite=True,
         store=store,

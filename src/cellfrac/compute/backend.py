@@ -28,9 +28,13 @@ def gpu_count() -> int:
     return cupy.cuda.runtime.getDeviceCount() if cupy.cuda.is_available() else 0
 
 
-def uses_gpu(device: str) -> bool:
+def check_device(device: str) -> None:
     if device not in ("auto", "cpu", "gpu"):
         raise InputError(f"The device is auto, cpu or gpu, not {device!r}.")
+
+
+def uses_gpu(device: str) -> bool:
+    check_device(device)
     if device == "gpu" and not gpu_count():
         raise InputError("No GPU was found. Install cellfrac's gpu extra on a CUDA machine, or use --device cpu.")
     return device != "cpu" and gpu_count() > 0

@@ -47,3 +47,10 @@ def sample_each(groups: np.ndarray | pd.Series, quota: int, rng: np.random.Gener
 def spaced_rows(count: int, most: int) -> np.ndarray:
     """Up to `most` of `count` positions, evenly spaced from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def level_for(sizes: np.ndarray, budget: float) -> float:
+    """The cap at which `minimum(sizes, cap)` sums to `budget`; the largest size if all fit."""
+    ascending = np.sort(np.append(sizes, 0))
+    used = np.cumsum(ascending) + ascending * np.arange(len(ascending))[::-1]
+    return float(np.interp(budget, used, ascending))

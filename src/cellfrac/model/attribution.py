@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cellfrac.model.trained import Model
+from cellfrac.model.trained import Model, elu, softmax
 
 STEPS = 50
 TOLERANCE = 1e-3  # between the attributions' sum and the change in output
@@ -54,12 +54,10 @@ def integrated_gradients(
 
 def _gradient(model: Model, first: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Of the targets' summed output, with respect to the first layer's values before its ELU."""
-    activations = [np.maximum(first, np.expm1(np.minimum(first, 0)))]
+    activations = [elu(first)]
     activations += replace(model, layers=model.layers[1:]).hidden(activations[0])
     kernel, bias = model.layers[-1]
-    logits = activations[-1] @ kernel + bias
-    shares = np.exp(logits - logits.max(1, keepdims=True))
-    shares /= shares.sum(1, keepdims=True)
+    shares = softmax(activations[-1] @ kernel + bias)
     gradient = shares * (targets - (shares * targets).sum(1, keepdims=True))
     for (kernel, _), activation in zip(model.layers[:0:-1], activations[::-1], strict=True):
         gradient = gradient @ kernel.T * (np.minimum(activation, 0) + 1)  # ELU's slope, from its value

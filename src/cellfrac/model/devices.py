@@ -7,6 +7,7 @@ from functools import cache
 
 import tensorflow as tf
 
+from cellfrac.compute.backend import check_device
 from cellfrac.errors import InputError
 
 PRECISIONS = ("auto", "float32", "mixed_bfloat16")
@@ -15,8 +16,7 @@ PRECISIONS = ("auto", "float32", "mixed_bfloat16")
 @cache
 def choose_strategy(device: str) -> tf.distribute.Strategy:
     """Cached, since a process can join its fellow workers only once."""
-    if device not in ("auto", "cpu", "gpu"):
-        raise InputError(f"The device is auto, cpu or gpu, not {device!r}.")
+    check_device(device)
     has_gpu = bool(tf.config.list_physical_devices("GPU"))
     if device == "gpu" and not has_gpu:
         raise InputError(

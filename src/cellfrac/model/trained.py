@@ -78,16 +78,13 @@ class Model:
         """Each hidden layer's activations."""
         found = []
         for kernel, bias in self.layers[:-1]:
-            raw = inputs @ kernel + bias
-            inputs = np.maximum(raw, np.expm1(np.minimum(raw, 0)))
+            inputs = elu(inputs @ kernel + bias)
             found.append(inputs)
         return found
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         kernel, bias = self.layers[-1]
-        logits = (self.hidden(inputs)[-1] @ kernel + bias).astype(np.float64)
-        odds = np.exp(logits - logits.max(1, keepdims=True))
-        return odds / odds.sum(1, keepdims=True)
+        return softmax((self.hidden(inputs)[-1] @ kernel + bias).astype(np.float64))
 
     def network(self) -> keras.Model:
         """The same function as `predict`, in Keras."""
@@ -96,6 +93,15 @@ class Model:
         network = build_network(len(self.genes), [len(bias) for _, bias in self.layers], softmax=True)
         network.set_weights([array for layer in self.layers for array in layer])
         return network
+
+
+def elu(values: np.ndarray) -> np.ndarray:
+    return np.maximum(values, np.expm1(np.minimum(values, 0)))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
 
 
 def gather(block: Matrix, columns: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ import numpy as np
 
 from cellfrac.compute import cluster
 from cellfrac.compute.mixing import records
+from cellfrac.compute.tasks import as_finished, share
 from cellfrac.errors import CellfracError, InputError, LimitError
 from cellfrac.progress import track
 from cellfrac.storage.arrays import read_arrays, write_arrays
@@ -156,18 +157,13 @@ def _start(place: Store, digest: str, overwrite: bool) -> None:
 
 
 def _run(shards: list[Shard], place: Store, scheduler: str | None, workers: int | None) -> None:
-    from distributed import as_completed
-
     with cluster.connect(scheduler, workers=workers) as client:
         # A mixer lists every cell, so it is sent once, not with each shard.
         mixers = {id(shard.mixer): shard.mixer for shard in shards}
-        sent = dict(zip(mixers, client.scatter(list(mixers.values()), hash=False), strict=True))
-        tasks = [
-            client.submit(_write_shard, sent[id(s.mixer)], s.count, s.seed, place, s.file, pure=False, priority=s.count)
-            for s in shards
-        ]
-        for task in track(as_completed(tasks, loop=client.loop), "Mixing", len(tasks)):
-            task.result()
+        sent = {key: share(client, mixer) for key, mixer in mixers.items()}
+        longest_first = sorted(shards, key=lambda shard: -shard.count)
+        calls = ((s.file, (sent[id(s.mixer)], s.count, s.seed, place, s.file)) for s in longest_first)
+        list(track(as_finished(client, _write_shard, calls), "Mixing", len(shards)))
 
 
 def _write_shard(mixer: Mixer, count: int, seed: tuple[int, ...], place: Store, file: str) -> None:

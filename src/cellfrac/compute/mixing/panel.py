@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from cellfrac.compute.groups import level_for
 from cellfrac.compute.mixing import kernel
 from cellfrac.compute.mixing.catalogue import Catalogue
 from cellfrac.compute.mixing.recipe import Recipe
-from cellfrac.compute.mixing.survey import level_for
 
 SMALLEST_READ = 32
 SMALLEST_DONOR_POOL = 20

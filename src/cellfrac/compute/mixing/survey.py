@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cellfrac.compute.groups import level_for
 from cellfrac.compute.mixing.catalogue import Catalogue
 from cellfrac.compute.mixing.recipe import WHOLE_TRANSCRIPTOME
 from cellfrac.progress import track
@@ -62,13 +63,6 @@ def take_survey(catalogue: Catalogue, seed: int) -> Survey:
         weights[group.label, own] += evidence(len(rows))
     profiles = np.divide(sums, weights, out=np.full_like(sums, np.nan), where=weights > 0)
     return Survey(names, profiles, _rna_per_cell(catalogue, totals), detected / np.minimum(sizes, quota).sum())
-
-
-def level_for(sizes: np.ndarray, budget: float) -> float:
-    """The cap at which `minimum(sizes, cap)` sums to `budget`; the largest size if all fit."""
-    ascending = np.sort(np.append(sizes, 0))
-    used = np.cumsum(ascending) + ascending * np.arange(len(ascending))[::-1]
-    return float(np.interp(budget, used, ascending))
 
 
 def _most_measured(catalogue: Catalogue) -> pd.Index:
