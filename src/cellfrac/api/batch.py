@@ -26,6 +26,7 @@ from cellfrac.deconv.contract import Method, Problem, Solver
 from cellfrac.deconv.result import Result
 from cellfrac.deconv.result_files import KIND, check_output, output_paths, read_result, write_result
 from cellfrac.errors import InputError
+from cellfrac.phrases import as_list
 from cellfrac.storage import files
 from cellfrac.storage.artefacts import artefact_kind
 from cellfrac.storage.atomic import refuse_overwriting_inputs
@@ -117,8 +118,7 @@ def check_batch(
 
 
 def _paths(sources: Any) -> list[str]:
-    listed = sources if isinstance(sources, list | tuple) else [sources]
-    return [os.fspath(source) for source in listed if isinstance(source, str | os.PathLike)]
+    return [os.fspath(source) for source in as_list(sources) if isinstance(source, str | os.PathLike)]
 
 
 def _expand(mixtures: Any) -> list[str]:

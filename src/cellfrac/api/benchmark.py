@@ -140,7 +140,7 @@ def _play(
         except Exception as error:  # noqa: BLE001 (the optimised reference is part of that method)
             yield from ((case, entrant.name, Outcome({"error": contest.describe(error)})) for case in cases)
         else:
-            trials += [(entrant, case, own if entrant.uses_reference else None) for case in cases]
+            trials += [(entrant, case, own if entrant.method.uses_reference else None) for case in cases]
     description = cases[0].name if len(cases) == 1 else f"{len(cases)} cases of {cases[0].mixtures.name}"
     for (entrant, case, _), outcome in zip(trials, contest.run_trials(client, trials, description), strict=True):
         yield case, entrant.name, outcome

@@ -35,10 +35,6 @@ class Entrant:
     method: Method
     options: dict[str, Any]
 
-    @property
-    def uses_reference(self) -> bool:
-        return bool(self.method.needs & {"reference", "cells", "donors"})
-
 
 @dataclass(frozen=True)
 class Outcome:

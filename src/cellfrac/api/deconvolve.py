@@ -20,7 +20,7 @@ from cellfrac.deconv.contract import Method, Problem
 from cellfrac.deconv.result import Result
 from cellfrac.deconv.scale_check import best_readings
 from cellfrac.errors import InputError
-from cellfrac.phrases import split_names
+from cellfrac.phrases import as_list, split_names
 from cellfrac.storage.dataset import Dataset
 from cellfrac.storage.read import read_dataset
 from cellfrac.storage.store import StoreLike
@@ -75,7 +75,7 @@ def pose(
     "reference", or a table or mapping by type. `types` reports the named types, each with all below it in the Cell
     Ontology.
     """
-    has_reference = reference is not None and not (isinstance(reference, list | tuple) and not reference)
+    has_reference = bool(as_list(reference))
     chosen = choose_method(method, has_reference=has_reference, has_model=model is not None)
     uses_gpu(device)
     read = partial(read_dataset, mixtures, kind=kind, species=species, layer=layer, gene_map=gene_map)
@@ -138,7 +138,7 @@ def choose_method(name: str | None, *, has_reference: bool, has_model: bool) -> 
     method = registry.get_method(name)
     if has_model and "model" not in method.needs:
         raise InputError(f"The method {method.name} uses no model; leave out --model.")
-    if has_reference and not method.needs & {"reference", "cells", "donors"}:
+    if has_reference and not method.uses_reference:
         raise InputError(f"The method {method.name} uses no reference; leave out -r.")
     return method
 

@@ -13,7 +13,7 @@ from cellfrac.deconv.phenotype import shares_names
 from cellfrac.deconv.reference_build import in_species
 from cellfrac.deconv.result_files import read_result
 from cellfrac.errors import InputError
-from cellfrac.phrases import split_names
+from cellfrac.phrases import as_list, split_names
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def expression(
     and `genes` choose what is kept. Values are per million of the type's RNA or, with `counts`, parts of the
     sample's own values. The other options are those of `deconvolve`.
     """
-    if reference is None or (isinstance(reference, list | tuple) and not reference):
+    if not as_list(reference):
         raise InputError("Expression by type needs a reference: give one with -r.")
     result = None if fractions is None else read_result(fractions)
     method, problem = pose(mixtures, reference=reference, **options)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from cellfrac.deconv import reference_build
 from cellfrac.deconv.reference import Reference
 from cellfrac.deconv.reference_files import KIND, read_reference, write_reference
 from cellfrac.errors import InputError
+from cellfrac.phrases import as_list
 from cellfrac.storage.artefacts import artefact_kind, check_replaceable
 from cellfrac.storage.dataset import Dataset
 from cellfrac.storage.read import read_dataset
@@ -51,7 +51,7 @@ def load_reference(
     """
     built: list[Reference] = []
     studies: list[Dataset] = []
-    for source in sources if isinstance(sources, list | tuple) else [sources]:
+    for source in as_list(sources):
         if isinstance(source, Reference):
             built.append(source)
         elif location := _built_location(source, store):
@@ -110,7 +110,7 @@ def build_reference(
         if not str(place).lower().endswith(".zarr"):
             raise InputError(f"A reference's name ends in .zarr, which {place} does not.")
         check_replaceable(place, KIND)
-    sources = list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
+    sources = as_list(sources)
     if query is not None or snapshot or not sources:
         from cellfrac.storage.corpus import Corpus, Query
 

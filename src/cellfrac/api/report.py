@@ -11,13 +11,12 @@ from cellfrac.deconv.comparison import Comparison
 from cellfrac.deconv.explanation import Explanation
 from cellfrac.deconv.foreign_tables import usable_shares
 from cellfrac.deconv.result_files import read_result
-from cellfrac.errors import InputError
+from cellfrac.storage.outputs import check_output_file
 
 
 def check_report_path(path: str | Path | None) -> None:
     """Refuse, before any work is done, a place that a report cannot be written to."""
-    if path is not None and (Path(path).suffix.lower() not in (".html", ".htm") or Path(path).is_dir()):
-        raise InputError(f"Cannot write a report to {path}: name a file that ends in .html.")
+    check_output_file(path, (".html", ".htm"))
 
 
 def write_report(answer: Any, path: str | Path) -> Path:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cellfrac.cli import options
-from cellfrac.cli.terminal import note, say, show_table
+from cellfrac.cli.terminal import note, note_written, say, show_table
 
 app = typer.Typer()
 
@@ -16,11 +16,6 @@ LayerOption = Annotated[str | None, typer.Option("--layer", help="The AnnData la
 ColumnsOption = Annotated[
     Path | None, typer.Option("--metadata", help="A table of further columns, such as groups, by cell or sample.")
 ]
-
-
-def _say_written(*paths: Path | None) -> None:
-    if written := [str(path) for path in paths if path]:
-        note(f"Wrote {' and '.join(written)}.")
 
 
 @app.command()
@@ -76,7 +71,7 @@ def annotate(
     show_table(annotation.clusters if clusters else annotation.summary.rename_axis(None), max_rows=SHOWN_ROWS)
     for reason, count in annotation.cells["reason"].value_counts().drop("", errors="ignore").head(4).items():
         note(f"Unassigned, {reason}: {count:,}.")
-    _say_written(output, report)
+    note_written(output, report)
 
 
 @app.command()
@@ -133,4 +128,4 @@ def explain(
     leading = explanation.top_genes(SHOWN_GENES).groupby(["group", "cell_type"], sort=False)["gene"].agg(" ".join)
     for (group, name), genes in leading.head(SHOWN_ROWS).items():
         say(f"{name}{f' in {group}' if groupby else ''}: {genes}")
-    _say_written(output, report)
+    note_written(output, report)

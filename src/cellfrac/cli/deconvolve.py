@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cellfrac.cli import corpus, options
-from cellfrac.cli.terminal import note, say, show_table
+from cellfrac.cli.terminal import note, note_written, say, show_table
 
 app = typer.Typer()
 reference_app = typer.Typer(help="Build and inspect references.", no_args_is_help=True)
@@ -94,7 +94,7 @@ def deconvolve(
         note(f"These are the {SHOWN_TYPES} most abundant of {len(result.types)} types.")
     for line in result.verdicts():
         note(line)
-    note(f"Wrote {output}" + (f" and {report}." if report else "."))
+    note_written(output, report)
 
 
 @reference_app.command("build")
@@ -181,8 +181,10 @@ def evaluate(
     """Score fractions against known ones, beside a constant guess."""
     from cellfrac.api.evaluate import evaluate
     from cellfrac.storage.atomic import refuse_overwriting_inputs
+    from cellfrac.storage.outputs import TABLE_SUFFIXES, check_output_file
     from cellfrac.storage.tables import write_table
 
+    check_output_file(output, TABLE_SUFFIXES)
     refuse_overwriting_inputs([output], [estimate, truth])
     scores = evaluate(estimate, truth, by_type=by_type)
     if output:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cellfrac.cli import options
-from cellfrac.cli.terminal import note, say
+from cellfrac.cli.terminal import note, note_written, say
 
 app = typer.Typer()
 
@@ -35,7 +35,9 @@ def compare(
     from cellfrac.api.report import check_report_path, write_report
     from cellfrac.deconv.result_files import output_paths
     from cellfrac.storage.atomic import refuse_overwriting_inputs
+    from cellfrac.storage.outputs import TABLE_SUFFIXES, check_output_file
 
+    check_output_file(output, TABLE_SUFFIXES)
     check_report_path(report)
     refuse_overwriting_inputs([output, report], [*output_paths(fractions), phenotype])
     comparison = compare(
@@ -55,8 +57,7 @@ def compare(
     if report:
         write_report(comparison, report)
     say(comparison.summary())
-    if output or report:
-        note(f"Wrote {' and '.join(str(path) for path in (output, report) if path)}.")
+    note_written(output, report)
 
 
 @app.command()
@@ -82,11 +83,12 @@ def expression(
 ) -> None:
     """Estimate each cell type's expression in each sample."""
     from cellfrac.api.expression import expression
-    from cellfrac.deconv.expression import check_output
+    from cellfrac.deconv.expression import SUFFIXES
     from cellfrac.deconv.result_files import output_paths
     from cellfrac.storage.atomic import refuse_overwriting_inputs
+    from cellfrac.storage.outputs import check_output_file
 
-    check_output(output)
+    check_output_file(output, SUFFIXES)
     given = output_paths(fractions) if fractions else []
     refuse_overwriting_inputs(
         [output], [*mixtures, *(reference or ()), *given, rna_per_cell, gene_map, label_map, metadata]

@@ -9,7 +9,7 @@ import typer
 
 from cellfrac.cli import deconvolve, refresh, training
 from cellfrac.cli.options import SchedulerOption, StoreOption
-from cellfrac.cli.terminal import note, say, show_table
+from cellfrac.cli.terminal import note, note_written, say, show_table
 
 app = typer.Typer()
 schedule_app = typer.Typer(help="Run a flow on a cron schedule, through a Prefect server.", no_args_is_help=True)
@@ -108,7 +108,7 @@ def batch(
     show_table(result.fractions.rename_axis(None), max_rows=deconvolve.SHOWN_SAMPLES)
     for line in result.verdicts():
         note(line)
-    note(f"Wrote {', '.join(map(str, filter(None, [given['output'], *(given['export'] or ()), given['report']])))}.")
+    note_written(given["output"], *(given["export"] or ()), given["report"])
 
 
 @app.command()

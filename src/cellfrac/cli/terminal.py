@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from cellfrac import progress
+from cellfrac.phrases import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +40,12 @@ def say(line: str) -> None:
 
 def note(line: str) -> None:
     typer.echo(_printable(line), err=True)
+
+
+def note_written(*paths: object) -> None:
+    """Name those of the outputs that were asked for."""
+    if written := listed(filter(None, paths), most=len(paths)):
+        note(f"Wrote {written}.")
 
 
 def fail(message: str) -> None:

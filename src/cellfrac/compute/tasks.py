@@ -48,7 +48,7 @@ def as_finished(
         except KilledWorker as error:
             raise CellfracError(
                 "One piece of the work killed several Dask workers in turn, most likely for want of memory. "
-                "Give the workers more, or choose a smaller --chunk-size."
+                "Give the workers more, or make the pieces smaller (--chunk-size for batch, --memory for mix)."
             ) from error
         yield keys.pop(future.key), result
         future.release()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cellfrac.deconv.result import Result
-from cellfrac.errors import InputError
+from cellfrac.storage.outputs import TABLE_SUFFIXES, check_output_file
 from cellfrac.storage.tables import write_table
 
 ANY_GROUP = "any group"
@@ -66,8 +66,7 @@ class Comparison:
 
     def write(self, path: str | Path) -> Path:
         """Write `table` as .tsv or .csv."""
-        if Path(path).suffix.lower() not in (".tsv", ".csv") or Path(path).is_dir():
-            raise InputError(f"Cannot write {path}: name a file that ends in .tsv or .csv.")
+        check_output_file(path, TABLE_SUFFIXES)
         write_table(self.table, path)
         return Path(path)
 

@@ -78,3 +78,7 @@ class Method:
     needs: frozenset[Need]  # `cohort`: a sample's answer depends on the others in its file
     prepare: Callable[[Problem], Solver]
     options: frozenset[str] = frozenset({"transform", "normalise", "rna_per_cell"})  # of OPTIONS, those it honours
+
+    @property
+    def uses_reference(self) -> bool:
+        return bool(self.needs & {"reference", "cells", "donors"})

@@ -24,6 +24,7 @@ from cellfrac.storage.artefacts import stamp
 from cellfrac.storage.atomic import atomic_path
 from cellfrac.storage.dataset import BLOCK_VALUES, Dataset, Matrix, dense
 from cellfrac.storage.genes import match_genes
+from cellfrac.storage.outputs import check_output_file
 from cellfrac.storage.tables import write_table
 from cellfrac.storage.units import molecule_factors
 
@@ -94,7 +95,7 @@ class Expression:
 
     def write(self, path: str | Path) -> Path:
         """Write `to_anndata()` as .h5ad, or `to_frame()` as .parquet, .tsv or .csv."""
-        check_output(path)
+        check_output_file(path, SUFFIXES)
         suffix = Path(path).suffix.lower()
         with atomic_path(path) as draft:
             if suffix == ".h5ad":
@@ -112,11 +113,6 @@ class Expression:
 
     def __repr__(self) -> str:
         return f"cellfrac expression: {self.describe()}"
-
-
-def check_output(path: str | Path) -> None:
-    if Path(path).suffix.lower() not in SUFFIXES or Path(path).is_dir():
-        raise InputError(f"Cannot write {path}: name a file that ends in one of {', '.join(SUFFIXES)}.")
 
 
 @dataclass(frozen=True)

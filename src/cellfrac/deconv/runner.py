@@ -43,7 +43,7 @@ def prepare(method: Method, problem: Problem) -> Solver:
         if (value := getattr(problem, option)) is not None and value is not False:
             raise InputError(f"--{option.replace('_', '-')} does not apply to the method {method.name}.")
     reference = problem.reference
-    if method.needs & {"reference", "cells", "donors"} and reference is None:
+    if method.uses_reference and reference is None:
         raise InputError(f"The method {method.name} needs a reference: give one with -r.")
     if reference is not None:
         if method.needs & {"cells", "donors"} and reference.cells is None:

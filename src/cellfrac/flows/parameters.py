@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from cellfrac.phrases import as_list
 from cellfrac.storage.store import StoreLike, open_store
 
 
@@ -21,7 +22,7 @@ def batch_parameters(mixtures: Any, *, output: str | Path, store: StoreLike = No
     if "/" in str(options.get("model")):
         options["model"] = _absolute(options["model"])
     return {
-        "mixtures": _absolute(mixtures if isinstance(mixtures, list | tuple) else [mixtures]),
+        "mixtures": _absolute(as_list(mixtures)),
         "output": _absolute(output),
         "options": options | {"store": open_store(store).root},
     }

@@ -9,23 +9,22 @@ from fastapi import UploadFile
 from pydantic import BaseModel, ConfigDict, Field
 
 from cellfrac.deconv.result import Result
+from cellfrac.storage.store import NAME
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# No slash and no leading dot, so that a name can never be a path or a URL.
-_NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 Shares = dict[str, float | None]
 
 
 class Choices(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    reference: str | None = Field(None, pattern=f"^{_NAME}$", description="A name from /v1/references.")
+    reference: str | None = Field(None, pattern=f"^{NAME}$", description="A name from /v1/references.")
     model: str | None = Field(
-        None, pattern=f"^{_NAME}(:[0-9]{{1,9}})?$", description="From /v1/models. Default: the promoted one."
+        None, pattern=f"^{NAME}(:[0-9]{{1,9}})?$", description="From /v1/models. Default: the promoted one."
     )
-    method: str | None = Field(None, pattern=f"^{_NAME}$", description="A name from /v1/methods.")
+    method: str | None = Field(None, pattern=f"^{NAME}$", description="A name from /v1/methods.")
     units: Literal["counts", "umi", "tpm", "fpkm", "cpm", "array"] | None = None
     kind: Literal["bulk", "spots", "cells"] | None = None
     species: Literal["human", "mouse"] | None = None

@@ -16,7 +16,8 @@ import platformdirs
 from cellfrac.errors import InputError
 from cellfrac.storage.atomic import atomic_path
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+# No slash and no leading dot, so that a name can never be a path or a URL.
+NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _reachable(store: Store) -> Store:
 
 def checked_name(name: str, what: str) -> str:
     """`name`, if it is safe as one part of a key."""
-    if not _NAME.fullmatch(name):
+    if not re.fullmatch(NAME, name):
         raise InputError(
             f"{name!r} cannot name a {what}: use up to 128 letters, digits, dots, dashes and underscores, "
             "starting with a letter or digit."
