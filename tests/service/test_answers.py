@@ -15,7 +15,6 @@ from cellfrac.api.models import promote_model, undo_promotion
 from cellfrac.api.reference import build_reference
 from cellfrac.deconv import runner
 from cellfrac.model import registry
-from cellfrac.service.uploads import UPLOADS_BETWEEN_COLLECTIONS
 from tests import synthetic
 
 
@@ -160,7 +159,9 @@ def test_a_file_in_the_working_folder_is_not_a_reference(serve, table, tmp_path,
     assert ask(serve(), table, reference="private.csv").status_code == 404
 
 
-def test_uploads_gene_names_do_not_pile_up(serve, table):
+def test_uploads_gene_names_do_not_pile_up(serve, table, monkeypatch):
+    monkeypatch.setattr("cellfrac.service.uploads.UPLOADS_BETWEEN_COLLECTIONS", 10)
+
     def held():
         return sum(type(one) is pd.Index and len(one) == len(table) for one in gc.get_objects())
 
@@ -168,9 +169,9 @@ def test_uploads_gene_names_do_not_pile_up(serve, table):
     gc.disable()
     try:
         for _ in range(3):
-            for _ in range(UPLOADS_BETWEEN_COLLECTIONS):
+            for _ in range(10):
                 ask(client, table)
             counts.append(held())
     finally:
         gc.enable()
-    assert counts[2] - counts[1] < UPLOADS_BETWEEN_COLLECTIONS / 2
+    assert counts[2] - counts[1] < 5

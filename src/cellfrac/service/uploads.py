@@ -17,7 +17,8 @@ from fastapi import UploadFile
 from cellfrac.errors import InputError
 from cellfrac.storage import files
 
-UPLOADS_BETWEEN_COLLECTIONS = 10
+# Seldom enough to stay out of the slowest twentieth of answers.
+UPLOADS_BETWEEN_COLLECTIONS = 40
 _turns = itertools.count(1)
 
 
