@@ -109,8 +109,8 @@ def test_the_spellings_table_names_its_terms_rightly():
 
 def test_ontology():
     assert T_CELL in ontology.ancestors(CD4)
-    assert {CD4, CD8} < ontology.descendants(T_CELL)
-    assert T_CELL not in ontology.descendants(T_CELL)
+    assert T_CELL in ontology.ancestors(CD4) & ontology.ancestors(CD8)
+    assert T_CELL not in ontology.ancestors(T_CELL)
     assert ontology.name_of(ontology.common_ancestor([B_CELL, CD4])) == "lymphocyte"
 
 

@@ -16,7 +16,8 @@ import numpy as np
 
 from cellfrac.errors import InputError
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 MOST_THREADS = 8  # each holds a block in memory, and more gain little under the GIL
 
 

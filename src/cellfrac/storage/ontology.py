@@ -53,12 +53,6 @@ def ancestors(term: str) -> frozenset[str]:
     return frozenset(parents).union(*map(ancestors, parents))
 
 
-@cache
-def descendants(term: str) -> frozenset[str]:
-    """All terms below `term`, not including it."""
-    return frozenset(other for other in _table()["names"] if term in ancestors(other))
-
-
 def falls_under(term: str, other: str) -> bool:
     return term == other or other in ancestors(term)
 
