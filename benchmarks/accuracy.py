@@ -62,7 +62,7 @@ def with_each_cohort_left_out(cases: dict[str, Case]) -> None:
                 stack.enter_context(patch.object(gene_choice, constant, value))
             for name, case in blood.items():
                 scores[name, str(values)] = case.score(cellfrac.deconvolve(read[name], reference=case.reference))
-    table = pd.DataFrame(scores).T[["rmse", "type_r", "type_ccc"]]
+    table = pd.DataFrame(scores).T[["rmse", "type_r", "type_ccc"]].sort_index()
     held_out = table.loc[[(name, table["rmse"].drop(name).groupby(level=1).mean().idxmin()) for name in blood]]
     print(f"\nEach cohort left out of the choice of {list(TRIED)}\n{held_out.round(3)}\n{held_out.mean().round(3)}")
 
