@@ -60,9 +60,10 @@ def write_slide(cells: anndata.AnnData, count: int, kept: float, path: Path) -> 
     anndata.AnnData(obs=pd.DataFrame(index=np.arange(count).astype(str)), var=cells.var[[]], obsm=obsm).write_h5ad(path)
     with h5py.File(path, "a") as file:
         for start in range(0, count, SPOTS_PER_BLOCK):
-            block = sum(cells.X[column] for column in chosen[start : start + SPOTS_PER_BLOCK].T)
-            block.data = np.float32(rng.binomial(block.data.astype(int), kept))
-            block.eliminate_zeros()
+            seen = cells.X.copy()
+            seen.data = np.float32(rng.binomial(seen.data.astype(int), kept))
+            seen.eliminate_zeros()
+            block = sum(seen[column] for column in chosen[start : start + SPOTS_PER_BLOCK].T)
             if start:
                 anndata.io.sparse_dataset(file["X"]).append(block)
             else:

@@ -6,13 +6,11 @@ from typing import Annotated
 import typer
 
 from cellfrac.cli import corpus, options
-from cellfrac.cli.terminal import note, note_written, say, show_table
+from cellfrac.cli.terminal import note, note_written, say, show_result, show_table
 
 app = typer.Typer()
 reference_app = typer.Typer(help="Build and inspect references.", no_args_is_help=True)
 app.add_typer(reference_app, name="reference")
-
-SHOWN_SAMPLES, SHOWN_TYPES = 12, 8
 
 
 @app.command()
@@ -88,12 +86,7 @@ def deconvolve(
     result.write(output)
     if report:
         write_report(result, report)
-    minor = result.fractions[result.types].mean().sort_values(ascending=False).index[SHOWN_TYPES:]
-    show_table(result.fractions.drop(columns=minor).rename_axis(None), max_rows=SHOWN_SAMPLES)
-    if len(minor):
-        note(f"These are the {SHOWN_TYPES} most abundant of {len(result.types)} types.")
-    for line in result.verdicts():
-        note(line)
+    show_result(result)
     note_written(output, report)
 
 

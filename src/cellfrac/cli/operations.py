@@ -9,7 +9,7 @@ import typer
 
 from cellfrac.cli import deconvolve, refresh, training
 from cellfrac.cli.options import SchedulerOption, StoreOption
-from cellfrac.cli.terminal import note, note_written, say, show_table
+from cellfrac.cli.terminal import note, note_written, say, show_result, show_table
 
 app = typer.Typer()
 schedule_app = typer.Typer(help="Run a flow on a cron schedule, through a Prefect server.", no_args_is_help=True)
@@ -105,9 +105,7 @@ def batch(
 
         with prefect_server(prefect_url):
             result = batch_flow(**checked)
-    show_table(result.fractions.rename_axis(None), max_rows=deconvolve.SHOWN_SAMPLES)
-    for line in result.verdicts():
-        note(line)
+    show_result(result)
     note_written(given["output"], *(given["export"] or ()), given["report"])
 
 

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from rich.console import Console
 
+    from cellfrac.deconv.result import Result
+
 SECONDS_BETWEEN_LOG_LINES = 5
+SHOWN_SAMPLES, SHOWN_TYPES = 12, 8
 
 
 @cache
@@ -54,6 +57,15 @@ def fail(message: str) -> None:
 
 def show_table(table: pd.DataFrame, *, index: bool = True, max_rows: int | None = None) -> None:
     say(table.to_string(index=index, max_rows=max_rows, na_rep="", float_format="{:.3f}".format))
+
+
+def show_result(result: Result) -> None:
+    minor = result.fractions[result.types].mean().sort_values(ascending=False).index[SHOWN_TYPES:]
+    show_table(result.fractions.drop(columns=minor).rename_axis(None), max_rows=SHOWN_SAMPLES)
+    if len(minor):
+        note(f"These are the {SHOWN_TYPES} most abundant of {len(result.types)} types.")
+    for line in result.verdicts():
+        note(line)
 
 
 class _Notes(logging.Handler):
