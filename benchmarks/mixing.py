@@ -63,7 +63,7 @@ def build_store(data: Path, store: Path) -> None:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--store", type=Path, help="Keep the store here, or use the one that is there.")
-    arguments.add_argument("--mixtures", type=int, default=40_000)
+    arguments.add_argument("--mixtures", type=int, default=60_000)
     arguments.add_argument("--recipes", nargs="+", default=["unicell", "default"])
     options = arguments.parse_args()
     # The store is made in another process, since a child's peak memory starts from its parent's.
